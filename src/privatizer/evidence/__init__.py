@@ -1,0 +1,1 @@
+"""Attackers, the certificate and the verdict. Sees only releases and labels."""

@@ -1,0 +1,1 @@
+"""The fitted privatizer: release, save, load, export."""

@@ -1,0 +1,1 @@
+"""Exact errors for Gaussian mixtures, and the information limits of the trade-off."""

@@ -1,0 +1,1 @@
+"""The one training loop, with its device, progress, checkpoints and processes."""
