@@ -1,0 +1,166 @@
+"""The encoding of a table as a matrix, fitted on training rows and stored with the model."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, ConfigDict, Field
+
+from privatizer.data import cells
+from privatizer.data.limits import MAX_CLASSES
+from privatizer.data.screening import MIN_ROWS, LeftOut, free_text_columns, screen
+from privatizer.errors import InputError
+
+__all__ = ["Column", "LeftOut", "TableSpec", "fit_table", "free_text_columns"]
+
+RARE, GAP, FIRST_CATEGORY = 0, 1, 2
+
+_LARGE_BATCH = 50  # this many values, none of them known, cannot be the fitted column
+_FARTHEST = 1e9  # in units of `scale`; keeps float32 arithmetic on an absurd value finite
+
+
+class Column(BaseModel):
+    """How one column becomes one number a row."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    name: str
+    kind: Literal["number", "date", "category"]
+    center: float = 0.0
+    scale: float = Field(default=1.0, gt=0)
+    whole: bool = False
+    categories: list[str] = []
+
+    def encode(self, series: pl.Series, start: int = 0) -> np.ndarray:
+        """(N) standardised values with NaN for gaps, or category indices."""
+        if self.kind == "category":
+            return self._indices(series)
+        if (
+            self.kind == "number"
+            and not series.dtype.is_numeric()
+            and cells.kind_of(series) == "date"
+        ):
+            raise InputError(
+                f"Column {series.name!r} holds dates, but it held numbers when the model was "
+                "fitted. Save it as it was then."
+            )
+        values = (cells.days if self.kind == "date" else cells.numbers)(series, start)
+        return np.clip((values - self.center) / self.scale, -_FARTHEST, _FARTHEST)
+
+    def decode(self, encoded: np.ndarray) -> pl.Series:
+        """The column that `encode` would turn into these (N) values."""
+        if self.kind == "category":
+            names = [cells.key(n) == "true" for n in self.categories] if self._boolean else None
+            lookup = pl.Series(self.name, [None, None, *(names or self.categories)])
+            return lookup.gather(np.rint(encoded).astype(np.int64))
+        values = encoded.astype(np.float64) * self.scale + self.center
+        # Digits beyond these are the rounding error of float32.
+        digits = 0 if self.whole else 5 - math.floor(math.log10(self.scale))
+        series = pl.Series(self.name, np.round(values, digits) + 0.0, nan_to_null=True)
+        if self.kind == "number":
+            return series.cast(pl.Int64) if self.whole else series
+        if self.whole:
+            return series.cast(pl.Int32).cast(pl.Date)
+        seconds = (series * 86_400).round().cast(pl.Int64)
+        return (seconds * 1_000_000).cast(pl.Datetime("us"))
+
+    @property
+    def _boolean(self) -> bool:
+        return {cells.key(name) for name in self.categories} <= {"true", "false"}
+
+    def _indices(self, series: pl.Series) -> np.ndarray:
+        known = {cells.key(name): FIRST_CATEGORY + i for i, name in enumerate(self.categories)}
+        if self._boolean:
+            known |= {"1": known.get("true", RARE), "0": known.get("false", RARE)}
+        rows, spelled = cells.spellings(series)
+        keys = map(cells.key, spelled)
+        lookup = [GAP if cells.is_gap(key) else known.get(key, RARE) for key in keys]
+        indices = np.array([*lookup, GAP], dtype=np.float32)[rows]
+        if max(lookup, default=GAP) < FIRST_CATEGORY and (indices == RARE).sum() >= _LARGE_BATCH:
+            raise InputError(
+                f"Column {series.name!r} has values such as {spelled[lookup.index(RARE)][:60]!r}, "
+                f"and none that the model knows, such as {self.categories[:3]}. "
+                "Code the column as it was when the model was fitted."
+            )
+        return indices
+
+
+class TableSpec(BaseModel):
+    """The input columns of a model, in order."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    kind: Literal["table"] = "table"
+    columns: list[Column]
+
+    def encode(self, frame: pl.DataFrame, start: int = 0) -> np.ndarray:
+        """The frame as a float32 (N, C) matrix. Columns are found by name.
+
+        `start` is the number of rows before this batch, for the row that an error names.
+        """
+        matrix = np.empty((len(self.columns), frame.height), dtype=np.float32)
+        exact = {series.name: series for series in frame.iter_columns()}
+        fitted = {column.name for column in self.columns}
+        others = frame.drop(fitted, strict=False)  # `A` never stands in for a fitted `a` beside it
+        for row, column in zip(matrix, self.columns, strict=True):
+            if column.name not in exact and cells.find_column(others.columns, column.name) is None:
+                raise InputError(
+                    f"The data has no column {column.name!r}, one of the {len(fitted)} that the "
+                    f"model was fitted on. It has {frame.width}, starting {frame.columns[:8]}."
+                )
+            series = (
+                exact[column.name] if column.name in exact else cells.column(others, column.name)
+            )
+            row[:] = column.encode(series, start)
+        return np.ascontiguousarray(matrix.T)
+
+    def decode(self, matrix: np.ndarray) -> pl.DataFrame:
+        """An (N, C) matrix as a table with the original names and types."""
+        pairs = zip(self.columns, matrix.T, strict=True)
+        return pl.DataFrame([column.decode(values) for column, values in pairs])
+
+
+def fit_table(
+    frame: pl.DataFrame, secrets: Mapping[str, np.ndarray]
+) -> tuple[TableSpec, list[LeftOut]]:
+    """Fit the encoding on training rows, and list the columns that it leaves out.
+
+    `secrets` maps each hidden attribute to its (N) class indices, -1 where unknown.
+    """
+    fitted = [_fit_column(series, secrets) for series in frame.iter_columns()]
+    columns = [column for column in fitted if isinstance(column, Column)]
+    return TableSpec(columns=columns), [left for left in fitted if isinstance(left, LeftOut)]
+
+
+def _fit_column(series: pl.Series, secrets: Mapping[str, np.ndarray]) -> Column | LeftOut:
+    name, kind = series.name, cells.kind_of(series)
+    if kind == "text" or kind == "empty":
+        codes, names = cells.categories(series)
+        if left_out := screen(name, codes, secrets, text=True):
+            return left_out
+        counts = np.bincount(codes[codes >= 0])
+        commonest = np.sort(np.argsort(-counts, kind="stable")[:MAX_CLASSES])
+        frequent = [names[i] for i in commonest if counts[i] >= MIN_ROWS]
+        return Column(name=name, kind="category", categories=frequent)
+    values = cells.numbers(series)
+    known = ~np.isnan(values)
+    codes = np.full(len(values), -1)
+    distinct, codes[known] = np.unique(values[known], return_inverse=True)
+    whole = bool(np.all(distinct == np.rint(distinct)))
+    integers = distinct if whole and kind == "number" else None
+    if left_out := screen(name, codes, secrets, integers=integers):
+        return left_out
+    center, scale = _rounded_statistics(values[known])
+    fits_int64 = bool(np.abs(distinct).max() < 2**62)
+    return Column(name=name, kind=kind, center=center, scale=scale, whole=whole and fits_int64)
+
+
+def _rounded_statistics(values: np.ndarray) -> tuple[float, float]:
+    """Mean and standard deviation, both to the deviation's second digit."""
+    largest = float(np.abs(values).max()) or 1.0  # dividing by it keeps the squares finite
+    scaled = values / largest
+    deviation = float(scaled.std()) * largest or largest
+    digits = 1 - math.floor(math.log10(deviation))
+    return round(float(scaled.mean()) * largest, digits) + 0.0, round(deviation, digits)
