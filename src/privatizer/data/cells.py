@@ -50,17 +50,20 @@ def kind_of(series: pl.Series) -> Literal["number", "date", "text", "empty"]:
         return "empty" if np.isnan(numbers(series)).all() else "number"
     if series.dtype != pl.String:
         return "text" if categories(series)[1] else "empty"
-    cells = without_gaps(series).drop_nulls()
-    if cells.is_empty():
-        return "text" if categories(series)[1] else "empty"
+    distinct = series.unique(maintain_order=True)
+    cells = without_gaps(distinct)
+    counts = series.unique_counts().filter(cells.is_not_null())
+    cells, rows = cells.drop_nulls(), int(counts.sum())
+    if not rows:
+        return "text" if categories(distinct)[1] else "empty"
     is_number = cells.cast(pl.Float64, strict=False).is_not_null()
     if is_number.all():
         return "number"
-    strays = min(max(2, len(cells) // 100), len(cells) // 10)
-    if (~cells.str.contains(DATE_LIKE)).sum() <= strays:
+    strays = min(max(2, rows // 100), rows // 10)
+    if counts.filter(~cells.str.contains(DATE_LIKE)).sum() <= strays:
         return "date"
-    amounts = cells.filter(is_number | cells.str.contains(_AMOUNT))
-    measured = len(cells) - len(amounts) <= strays and amounts.n_unique() > _FEW_VALUES
+    is_amount = is_number | cells.str.contains(_AMOUNT)
+    measured = counts.filter(~is_amount).sum() <= strays and is_amount.sum() > _FEW_VALUES
     return "number" if measured else "text"
 
 
@@ -72,9 +75,7 @@ def numbers(series: pl.Series, start: int = 0) -> np.ndarray:
     if series.dtype in (pl.Date, pl.Datetime):
         return days(series, start)
     if _is_quantity(series) or series.dtype == pl.Boolean:
-        parsed = (series.to_physical() if series.dtype == pl.Time else series).cast(pl.Float64)
-        if isinstance(series.dtype, pl.Duration):
-            parsed = series.dt.total_microseconds() / 1e6
+        parsed = _in_seconds(series).cast(pl.Float64)
     else:
         cells = without_gaps(_as_text(series))
         parsed = cells.cast(pl.Float64, strict=False)
@@ -176,9 +177,14 @@ def _as_text(series: pl.Series) -> pl.Series:
             f"Column {series.name!r} holds {series.dtype} values, and a cell must be one number, "
             "date or text. Spread it over several columns, or leave it out with --ignore."
         )
-    if isinstance(series.dtype, pl.Duration):
-        series = series.dt.total_microseconds() / 1e6
-    return series.cast(pl.String)
+    return _in_seconds(series).cast(pl.String)
+
+
+def _in_seconds(series: pl.Series) -> pl.Series:
+    """Durations and times of day as seconds; any other column as it is."""
+    if series.dtype in (pl.Duration, pl.Time):
+        return series.cast(pl.Duration("us")).dt.total_microseconds() / 1e6
+    return series
 
 
 def _refuse_unread(cells: pl.Series, parsed: pl.Series, start: int, expected: str) -> None:

@@ -36,7 +36,7 @@ class Column(BaseModel):
     def encode(self, series: pl.Series, start: int = 0) -> np.ndarray:
         """(N) standardised values with NaN for gaps, or category indices."""
         if self.kind == "category":
-            return self._indices(series)
+            return self._indices(series, start)
         if (
             self.kind == "number"
             and not series.dtype.is_numeric()
@@ -70,7 +70,7 @@ class Column(BaseModel):
     def _boolean(self) -> bool:
         return {cells.key(name) for name in self.categories} <= {"true", "false"}
 
-    def _indices(self, series: pl.Series) -> np.ndarray:
+    def _indices(self, series: pl.Series, start: int) -> np.ndarray:
         known = {cells.key(name): FIRST_CATEGORY + i for i, name in enumerate(self.categories)}
         if self._boolean:
             known |= {"1": known.get("true", RARE), "0": known.get("false", RARE)}
@@ -78,7 +78,9 @@ class Column(BaseModel):
         keys = map(cells.key, spelled)
         lookup = [GAP if cells.is_gap(key) else known.get(key, RARE) for key in keys]
         indices = np.array([*lookup, GAP], dtype=np.float32)[rows]
-        if max(lookup, default=GAP) < FIRST_CATEGORY and (indices == RARE).sum() >= _LARGE_BATCH:
+        # In a sorted file a later batch can rightly hold nothing but a new category.
+        none_known = start == 0 and max(lookup, default=GAP) < FIRST_CATEGORY
+        if none_known and (indices == RARE).sum() >= _LARGE_BATCH:
             raise InputError(
                 f"Column {series.name!r} has values such as {spelled[lookup.index(RARE)][:60]!r}, "
                 f"and none that the model knows, such as {self.categories[:3]}. "

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from privatizer.data.cells import NUMBER, is_gap, key
 from privatizer.data.dates import DATE_LIKE
@@ -16,6 +17,7 @@ FORMULA = r"'*\s*[=+\-@]"  # the writer puts an apostrophe before text that star
 
 _SEPARATORS = "\t;|,"  # the comma loses a tie, because it is also a decimal mark
 _IS_VALUE = re.compile(rf"{NUMBER}|[+-]?\d[\d.,]*|{DATE_LIKE}").fullmatch
+_IS_DECIMAL = re.compile(r"-?\d*(,\d+)?").fullmatch
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,9 @@ def find_separator(lines: Sequence[str]) -> str:
         share = max(split.values()) / len(widths)
         return share if widths[0] > 1 or share >= 0.5 else 0
 
+    below = [line.strip() for line in lines[1:]]
+    if any(below[:1]) and not set(lines[0]) & set(_SEPARATORS) and all(map(_IS_DECIMAL, below)):
+        return ";"  # one column, with decimal commas
     best = max(_SEPARATORS, key=agreement)
     return best if agreement(best) else ","
 
@@ -59,6 +64,11 @@ def find_header(rows: Sequence[Sequence[str]], names: Sequence[str] | None, sour
             f"{source} seems to have no header: its row {first + 1} ({', '.join(header)[:60]!r}) "
             f"looks like a record. Name the {width} columns in order with --columns a,b,c, "
             "or add a header row."
+        )
+    if _is_units(body):
+        raise InputError(
+            f"{source}: the row below the header ({', '.join(body[0])[:60]!r}) has no numbers "
+            "where the other rows do. If it holds units or more names, remove it."
         )
     check_distinct(header, source)
     return Header(list(header), first + 1)
@@ -107,17 +117,39 @@ def _is_record(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
     others = [row for row in body if len(row) == len(first) and (row != first or len(row) == 1)]
     if not others:
         return all(_IS_VALUE(cell) for cell in first if cell)
-    recurs, over_values = [], []
+    over_values, recur_in_values, recur_in_text = [], [], []
     for name, cells in zip(first, zip(*others, strict=True), strict=True):
         if is_gap(key(name)):
             continue
-        recurs.append(name in cells)
-        filled = [cell for cell in cells if cell and cell != "?"][:20]
-        if 2 * sum(bool(_IS_VALUE(cell)) for cell in filled) > len(filled):
+        if _are_values(cells):
             over_values.append(name)
+            recur_in_values.append(name in cells)
+        else:
+            recur_in_text.append(name in cells)
     if not over_values:
-        return 2 * sum(recurs) >= len(recurs)
-    return all(map(_IS_VALUE, over_values)) and (all(recurs) or not _count_up(over_values))
+        return 2 * sum(recur_in_text) >= len(recur_in_text)
+    if _count_up(over_values):
+        return any(recur_in_text) or all(recur_in_values)
+    return all(map(_IS_VALUE, over_values))
+
+
+def _is_units(body: Sequence[Sequence[str]]) -> bool:
+    """Whether the first row has text, found nowhere below, in every column of numbers."""
+    others = [row for row in body[1:] if len(row) == len(body[0])]
+    if len(others) < 5:
+        return False
+    odd = [
+        not (_IS_VALUE(cell) or is_gap(key(cell)) or cell in cells)
+        for cell, cells in zip(body[0], zip(*others, strict=True), strict=True)
+        if cell and _are_values(cells)
+    ]
+    return len(odd) > 1 and all(odd)
+
+
+def _are_values(cells: Sequence[str]) -> bool:
+    """Whether a column holds mostly numbers or dates."""
+    filled = list(islice((cell for cell in cells if not is_gap(cell.lower())), 20))
+    return 2 * sum(bool(_IS_VALUE(cell)) for cell in filled) > len(filled)
 
 
 def _count_up(names: Sequence[str]) -> bool:

@@ -18,6 +18,19 @@ def _pattern(decimal: str, thousands: str) -> str:
 _WRITTEN_WITH = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
+def _plain(text: pl.Series) -> pl.Series | None:
+    """The column as Int64 or Float64, if each cell is a gap or a number that needs no rewriting."""
+    whole = not text.drop_nulls().head(1).str.contains(".", literal=True).any()
+    for dtype in (pl.Int64, pl.Float64) if whole else (pl.Float64,):
+        values = text.cast(dtype, strict=False)
+        unread = values.null_count() > text.null_count()
+        if unread and without_gaps(text.filter(values.is_null()).unique()).count():
+            continue
+        long_ids = whole and dtype == pl.Float64 and text.str.contains(r"^\d{16,}$").any()
+        return None if long_ids else values
+    return None
+
+
 class Notation:
     """One table's decimal mark and order of day and month, remembered from batch to batch.
 
@@ -37,6 +50,9 @@ class Notation:
         for text in frame.iter_columns():
             if text.dtype != pl.String or text.null_count() == len(text):
                 continue
+            if self._marks.get(text.name) == "." and (plain := _plain(text)) is not None:
+                done.append(plain)
+                continue
             sample = without_gaps(text.gather_every(len(text) // _SAMPLE + 1)).drop_nulls()
             if sample.is_empty():
                 sample = without_gaps(text).drop_nulls()
@@ -45,13 +61,18 @@ class Notation:
             elif 2 * sample.str.contains(_DIGITS).sum() > len(sample):
                 if sample.str.contains(r"^0\d+$").any():  # a code such as 007 keeps its zeros
                     continue
-                whole = text.cast(pl.Int64, strict=False)
-                if whole.null_count() == text.null_count():
-                    done.append(whole)
+                plain = _plain(text)
+                if plain is None or plain.dtype != pl.Int64:
+                    self._learn_mark(text.name, sample)
+                if plain is not None and (
+                    plain.dtype == pl.Int64 or self._marks.get(text.name) == "."
+                ):
+                    done.append(plain)
                 else:
-                    numeric.append((text, self._learn_mark(text)))
-        done += [self._numbers(text, plain) for text, plain in numeric]
-        return frame.with_columns(done)
+                    numeric.append(text)
+        for text in numeric:
+            self._learn_mark(text.name, without_gaps(text).drop_nulls())
+        return frame.with_columns(*done, *map(self._numbers, numeric))
 
     def _dates(self, text: pl.Series) -> pl.Series:
         cells = without_gaps(text)
@@ -70,24 +91,14 @@ class Notation:
         self._orders[text.name] = orders
         return parsed.dt.date() if (parsed.dt.truncate("1d") == parsed).all() else parsed
 
-    def _learn_mark(self, text: pl.Series) -> pl.Series | None:
-        """Note the column's decimal mark. Return its values if they are plainly written."""
-        plain = text.cast(pl.Float64, strict=False)
-        if plain.null_count() == text.null_count():
-            head = text.head(_SAMPLE)
-            if (head.str.contains(r"\.\d") & ~head.str.contains(_WRITTEN_WITH[","])).any():
-                self._marks.setdefault(text.name, ".")
-            if self._marks.get(text.name) == ".":
-                return plain
-        point, comma = (without_gaps(text).str.contains(p) for p in _WRITTEN_WITH.values())
+    def _learn_mark(self, name: str, cells: pl.Series) -> None:
+        """Note a column's decimal mark, if its cells are numbers and show one."""
+        point, comma = (cells.str.contains(pattern) for pattern in _WRITTEN_WITH.values())
         only_point, only_comma = (point & ~comma).sum(), (comma & ~point).sum()
-        if only_point or only_comma:
-            self._marks.setdefault(text.name, "." if only_point >= only_comma else ",")
-        return None
+        if (only_point or only_comma) and 10 * (point | comma).sum() >= 9 * len(cells):
+            self._marks.setdefault(name, "." if only_point >= only_comma else ",")
 
-    def _numbers(self, text: pl.Series, plain: pl.Series | None) -> pl.Series:
-        if plain is not None:
-            return plain
+    def _numbers(self, text: pl.Series) -> pl.Series:
         cells = without_gaps(text)
         mark = self._marks.get(text.name) or self._borrowed_mark(cells)
         fits = cells.str.contains(_WRITTEN_WITH[mark]).fill_null(False)
@@ -97,13 +108,8 @@ class Notation:
                 f"{self._source}, column {text.name!r}: {cells.filter(foreign)[0]!r} has a decimal "
                 "point where other cells have a decimal comma. Use one of the two throughout."
             )
-        cells = rewritten.zip_with(fits, cells)
-        for dtype in (pl.Int64, pl.Float64):
-            values = cells.cast(dtype, strict=False)
-            if values.null_count() == cells.null_count():
-                rounded = dtype == pl.Float64 and cells.str.contains(r"^\d{16,}$").any()
-                return cells if rounded else values
-        return cells.zip_with(fits, text)
+        values = _plain(rewritten.zip_with(fits, cells))
+        return rewritten.zip_with(fits, text) if values is None else values
 
     def _borrowed_mark(self, cells: pl.Series) -> str:
         marks = set(self._marks.values())

@@ -45,6 +45,8 @@ def screen(
         return LeftOut(name, "it is empty", "empty")
     if len(counts) == 1 and counts[0] == len(codes):
         return LeftOut(name, "it is constant", "constant")
+    if not text and counts.sum() < min(MIN_ROWS, len(codes) / 2):  # its mean would be one record's
+        return LeftOut(name, f"it has a value in under {MIN_ROWS} rows", "empty")
     for secret, classes in secrets.items():
         if _is_copy(codes, np.asarray(classes)):
             return LeftOut(name, f"it is a copy of the hidden attribute {secret!r}", "copy")
@@ -54,6 +56,8 @@ def screen(
         return LeftOut(name, "it is an id", "id")
     if integers is not None and _is_counter(integers, counts.sum()):
         return LeftOut(name, "it is an id or a row counter", "id")
+    if integers is not None and _is_account_number(integers, counts.sum()):
+        return LeftOut(name, "it is an id, such as an account or telephone number", "id")
     if text and len(counts) > 20 and _PERSONAL_NAME.search(words):
         return LeftOut(name, "it holds names or addresses of people", "identifiable")
     if text and 5 * counts[counts >= MIN_ROWS].sum() < counts.sum():
@@ -87,6 +91,15 @@ def _is_counter(distinct: np.ndarray, rows: int) -> bool:
     expected_repeats = rows + span * np.expm1(-rows / span)
     repeats = rows - len(distinct)
     return bool(expected_repeats >= 7 and repeats <= min(expected_repeats / 10, rows / 50))
+
+
+def _is_account_number(distinct: np.ndarray, rows: int) -> bool:
+    """Whether whole numbers are long, all of one length and all different, and not Unix times."""
+    if distinct[0] < 1e8 or len(distinct) < max(20, 0.98 * rows):
+        return False
+    shortest, longest = (len(f"{value:.0f}") for value in distinct[[0, -1]])
+    unix_time = longest in (10, 13, 16, 19) and distinct[-1] < 2.2 * 10.0 ** (longest - 1)
+    return shortest == longest and not unix_time
 
 
 def _is_copy(codes: np.ndarray, classes: np.ndarray) -> bool:

@@ -184,12 +184,13 @@ def _series(name: str, values: Any) -> pl.Series:
         return values.alias(name)
     if hasattr(values, "isna"):  # pandas, which Polars itself converts only through pyarrow
         if str(values.dtype) == "category":
-            plain = _series(name, values.astype(object))
-            return plain.cast(pl.String).cast(pl.Categorical)
+            coded = getattr(values, "cat", values)
+            labels = _series(name, coded.categories).cast(pl.String).extend_constant(None, 1)
+            return labels.gather(np.asarray(coded.codes, dtype=np.int64)).cast(pl.Categorical)
         if getattr(values.dtype, "tz", None):
             values = np.asarray(values, dtype="datetime64[us]")
         elif not isinstance(values.dtype, np.dtype) or values.dtype == object:
-            values = np.where(values.isna(), None, np.asarray(values, dtype=object))
+            values = values.to_numpy(dtype=object, na_value=None, copy=True)
     array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     if array.ndim != 1:
         raise InputError(f"Column {name!r} must have one value a row, not shape {array.shape}.")

@@ -1,5 +1,6 @@
 """Reads the table in an Excel workbook."""
 
+import logging
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,9 @@ import polars as pl
 from privatizer.data.dialect import SAMPLE_ROWS, check_width, find_header
 from privatizer.data.limits import MAX_WORKBOOK_BYTES
 from privatizer.errors import InputError
+
+# Without a handler, fastexcel prints a warning for every empty column.
+logging.getLogger("fastexcel").addHandler(logging.NullHandler())
 
 _NOTES_RATIO = 5  # a sheet this many times smaller than the largest holds notes
 
