@@ -111,6 +111,11 @@ def test_addresses_with_points_do_not_set_the_decimal_mark(tmp_path):
     assert read_table(saved(tmp_path, text))["x"].to_list() == [1.234, 2.345, 3.456]
 
 
+def test_a_table_of_over_a_thousand_columns_keeps_its_shape(tmp_path):
+    frame = pl.DataFrame(np.arange(3600).reshape(3, 1200))
+    assert read_table(saved(tmp_path, frame.write_csv())).equals(frame)
+
+
 def test_ids_keep_their_digits(tmp_path):
     text = "zip,id\n02134,90000000000000000001\n10115,90000000000000000002\n"
     frame = read_table(saved(tmp_path, text))

@@ -150,13 +150,12 @@ def _fit_column(series: pl.Series, secrets: Mapping[str, np.ndarray]) -> Column 
     known = ~np.isnan(values)
     codes = np.full(len(values), -1)
     distinct, codes[known] = np.unique(values[known], return_inverse=True)
-    whole = bool(np.all(distinct == np.rint(distinct)))
+    whole = bool(np.all((distinct == np.rint(distinct)) & (np.abs(distinct) < 2**62)))
     integers = distinct if whole and kind == "number" else None
     if left_out := screen(name, codes, secrets, integers=integers):
         return left_out
     center, scale = _rounded_statistics(values[known])
-    fits_int64 = bool(np.abs(distinct).max() < 2**62)
-    return Column(name=name, kind=kind, center=center, scale=scale, whole=whole and fits_int64)
+    return Column(name=name, kind=kind, center=center, scale=scale, whole=whole)
 
 
 def _rounded_statistics(values: np.ndarray) -> tuple[float, float]:

@@ -55,8 +55,9 @@ def _thumbnails(pixels: np.ndarray) -> np.ndarray:
 
 def _area_weights(length: int) -> np.ndarray:
     """(16, length): the share of each pixel in each cell."""
-    owners = np.repeat(np.eye(length, dtype=np.float32), _SIDE, axis=0)
-    return owners.reshape(_SIDE, length, length).mean(axis=1)
+    edges = np.linspace(0, length, _SIDE + 1)[:, None]
+    covered = np.diff(np.clip(edges - np.arange(length), 0, 1), axis=0)
+    return (covered * _SIDE / length).astype(np.float32)
 
 
 def _shading_basis() -> np.ndarray:

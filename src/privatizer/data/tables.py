@@ -122,11 +122,12 @@ def _parquet_blocks(path: Path, cells: int = 8_000_000) -> Iterator[pl.DataFrame
 
 def _named(block: pl.DataFrame, header: Sequence[str]) -> pl.DataFrame:
     """The block under its header. A nameless column is dropped if it is empty."""
-    return pl.DataFrame(
+    columns = [
         cells.alias(name or f"unnamed {i + 1}")
         for i, (name, cells) in enumerate(zip(header, block.iter_columns(), strict=True))
         if name or cells.null_count() < len(cells)
-    )
+    ]
+    return pl.DataFrame(columns)
 
 
 def _is_filled(block: pl.DataFrame) -> pl.Series:
