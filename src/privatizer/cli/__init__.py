@@ -1,1 +1,32 @@
-"""CLI."""
+"""The command line. It parses, calls the library and prints, and imports PyTorch only to work."""
+
+import signal
+import sys
+
+import typer
+
+from privatizer.cli import commands
+from privatizer.errors import PrivatizerError
+
+app = typer.Typer(
+    help="Keep what a service needs, remove what it must not learn, and prove what can still leak.",
+    epilog="Exit: 0 certified or unbroken, 1 leaks, 2 bad input, 3 inconclusive or useless.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (commands.demo, commands.fit, commands.apply, commands.predict, commands.audit):
+    app.command()(command)
+
+
+def main() -> None:
+    signal.signal(
+        signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM)
+    )  # so drafts are removed
+    try:
+        app(prog_name="privatizer")
+    except (PrivatizerError, OSError, MemoryError) as error:
+        from privatizer.data.writers import plain
+
+        print(f"error: {plain(str(error) or 'Out of memory.')}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_code", 2))

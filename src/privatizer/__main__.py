@@ -1,0 +1,3 @@
+from privatizer.cli import main
+
+main()

@@ -1,0 +1,139 @@
+"""The default method: class overlap on a finite alphabet, where it can be counted."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from privatizer.data.attributes import Attribute
+from privatizer.data.columns import TableSpec
+from privatizer.methods.base import Blueprint, Figure, Method, Networks, Task
+from privatizer.methods.estimation import build_estimator, train_estimator
+from privatizer.methods.penalties import class_counts
+from privatizer.methods.quantiser import Problem, Quantiser
+from privatizer.methods.search import Candidate, Search
+from privatizer.methods.synthesis import synthetic_records
+from privatizer.networks.coder import Coder, Content, NearestRow
+from privatizer.networks.features import OneHot
+from privatizer.training.loop import evaluate
+
+CACHED_RECORDS = 30_000
+"""The codes are chosen on at most so many training records."""
+COMPONENTS = 48
+CONTENT_VARIANCE = 3.0
+"""What the whole content is worth, in nats, at `--retain 1`."""
+PRIOR_RECORDS = 100
+"""The estimates count as so many labelled validation records when a code's scores are set."""
+
+
+class Code(Method):
+    options = frozenset({"retain", "same_space", "epochs", "backbone"})
+
+    def build(self, blueprint: Blueprint, module: nn.Module | None) -> Networks:
+        sizes = blueprint.kept_sizes + blueprint.hidden_sizes
+        content = Content(blueprint.features()) if blueprint.settings.retain else None
+        coder = Coder(build_estimator(blueprint, sizes, module), content)
+        return Networks(coder, NearestRow(), table=torch.zeros(1))
+
+    def train(self, networks: Networks, task: Task) -> Sequence[Figure]:
+        coder, service = networks.encoder, networks.service
+        assert isinstance(coder, Coder) and isinstance(service, NearestRow)
+        if "search" not in task.cache:
+            train_estimator(coder.estimator, task)
+            if coder.content:
+                _fit_content(coder.content, task)
+            task.cache["search"] = Search(Quantiser(_problem(coder, task)), task)
+        search: Search = task.cache["search"]
+        search.task = task
+        chosen = search.best(task.settings.max_leak)
+        weight, bias = search.quantiser.head(chosen.book)
+        coder.weight, coder.bias = weight.to(task.trainer.device), bias.to(task.trainer.device)
+        scores = _scores(search.quantiser, chosen, task)
+        if task.settings.same_space:
+            networks.table = synthetic_records(coder, search.quantiser, chosen, scores, task)
+        else:
+            networks.table = torch.cat([scores, _described(search.quantiser, chosen, task)], 1)
+        service.store(networks.table, scores.log())
+        return [
+            Figure(name="Codes", value=len(chosen.book)),
+            Figure(name="Weight λ that the search chose", value=chosen.penalty),
+        ]
+
+    def unfiltered(self, networks: Networks) -> nn.Module:
+        return networks.get_submodule("encoder.estimator")
+
+
+def _fit_content(content: Content, task: Task) -> None:
+    """Principal components; in a table, after giving every column the same variance."""
+    task.adapt(content)
+    features = content.features(task.sample()).flatten(1)
+    content.mean = features.mean(0)
+    features, scale = features - content.mean, torch.ones_like(content.mean)
+    if isinstance(content.features, OneHot):
+        variances = [v.sum().expand(len(v)) for v in features.var(0).split(content.features.sizes)]
+        scale = torch.cat(variances).clamp(min=1e-6).rsqrt()
+    rank = min(COMPONENTS, *features.shape)
+    _, spreads, axes = torch.svd_lowrank(features * scale, rank, niter=4)
+    total = spreads.square().sum().clamp(min=1e-12) / len(features)
+    content.axes = scale[:, None] * axes * (task.settings.retain * CONTENT_VARIANCE / total).sqrt()
+
+
+def _problem(coder: Coder, task: Task) -> Problem:
+    """Training records are augmented, so that their estimates are as unsure as fresh ones."""
+    train, blueprint = task.train.subset(slice(CACHED_RECORDS)), task.blueprint
+    parts = [
+        evaluate(lambda x: coder.estimates(x, augment=True), train.x),
+        evaluate(coder.estimates, task.validation.x),
+    ]
+    estimates = torch.cat(parts).T.contiguous()
+    ends = np.cumsum([sum(blueprint.kept_sizes), sum(blueprint.hidden_sizes)]).tolist()
+    weights = torch.tensor(np.concatenate([train.weights, task.validation.weights])).float()
+    counts = [
+        class_counts(classes, size)
+        for classes, size in zip(torch.tensor(train.hidden).T, blueprint.hidden_sizes, strict=True)
+    ]
+    # A class with few training records has a poor estimate, not worth paying much to balance.
+    importance = torch.cat([(count + 1) / (count + 100) / len(count) for count in counts])
+    noise = float(np.mean([3 / count.float().quantile(0.25).clamp(min=30) for count in counts])) / 2
+    costs = [_decision_costs(attribute) for attribute in blueprint.kept]
+    return Problem(*estimates.tensor_split(ends), weights / weights.sum(), costs, importance, noise)
+
+
+def _decision_costs(attribute: Attribute) -> Tensor:
+    """1 for a wrong class; for a number, a squared error of about the same size."""
+    if attribute.centres is None:
+        return 1 - torch.eye(len(attribute.classes))
+    centres = torch.tensor(attribute.centres, dtype=torch.float64)
+    return ((centres[:, None] - centres).square() / (2 * centres.var(correction=0))).float()
+
+
+def _scores(quantiser: Quantiser, chosen: Candidate, task: Task) -> Tensor:
+    """K × kept classes: each code's mean estimate, corrected by the validation labels."""
+    size, sizes = len(chosen.book), task.blueprint.kept_sizes
+    estimated = quantiser.means(chosen.codes, size).kept
+    members = quantiser.indicators(chosen.codes[-len(task.validation) :], size)
+    members *= torch.tensor(task.validation.weights).float()
+    blocks = []
+    for i, block in enumerate(estimated.split(sizes, 1) if sizes else ()):
+        labels = quantiser.indicators(torch.tensor(task.validation.kept[:, i]), sizes[i])
+        counts = PRIOR_RECORDS * block + members @ labels.T + 1e-3
+        blocks.append(counts / counts.sum(1, keepdim=True))
+    return torch.cat(blocks, 1) if blocks else estimated
+
+
+def _described(quantiser: Quantiser, chosen: Candidate, task: Task) -> Tensor:
+    """What the release says of the content. For a table: mean numbers and shares of categories."""
+    size, spec = len(chosen.book), task.blueprint.inputs
+    if not (task.settings.retain and isinstance(spec, TableSpec)):
+        return quantiser.means(chosen.codes, size).content
+    features, cached = task.blueprint.features(), len(chosen.codes) - len(task.validation)
+    assert isinstance(features, OneHot)
+    members = quantiser.indicators(chosen.codes[:cached], size)
+    values = evaluate(features, task.train.x.subset(slice(cached)), torch.device("cpu"))
+    means = (members @ values / members.sum(1, keepdim=True).clamp(min=1)).split(features.sizes, 1)
+    columns = [
+        mean[:, 2:] if column.kind == "category" else column.center + column.scale * mean
+        for column, mean in zip(spec.columns, means, strict=False)
+    ]
+    return torch.cat([*columns, *means[len(columns) :]], 1)

@@ -1,0 +1,90 @@
+"""The networks of the default method: estimates, the choice of a code, and its service."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from privatizer.networks.backbones import Backbone
+from privatizer.networks.blocks import Encoder, probabilities
+from privatizer.networks.features import Features
+
+
+class Estimator(nn.Module):
+    """Calibrated class probabilities of several attributes, side by side."""
+
+    sharpness: Tensor
+
+    def __init__(self, backbone: Backbone, sizes: Sequence[int]) -> None:
+        super().__init__()
+        self.backbone, self.sizes = backbone, list(sizes)
+        self.register_buffer("sharpness", torch.ones(sum(sizes)))
+
+    def forward(self, x: Tensor, augment: bool = False) -> Tensor:
+        return probabilities(self.backbone(x, augment).float() * self.sharpness, self.sizes)
+
+
+class Content(nn.Module):
+    """What `--retain` keeps: the leading principal components of the features."""
+
+    mean: Tensor
+    axes: Tensor
+
+    def __init__(self, features: Features) -> None:
+        super().__init__()
+        self.features = features
+        self.register_buffer("mean", torch.zeros(features.width))
+        self.register_buffer("axes", torch.zeros(features.width, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.features(x).flatten(1) - self.mean) @ self.axes
+
+
+class Coder(Encoder):
+    """Gives each record the code with the highest score. Scores are linear in the estimates."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, estimator: Estimator, content: Content | None) -> None:
+        super().__init__()
+        self.estimator, self.content = estimator, content
+        self.register_buffer("weight", torch.zeros(1, 1))
+        self.register_buffer("bias", torch.zeros(1))
+
+    def estimates(self, x: Tensor, augment: bool = False) -> Tensor:
+        """N × (kept classes + hidden classes + content)."""
+        estimated = self.estimator(x, augment)
+        return estimated if self.content is None else torch.cat([estimated, self.content(x)], 1)
+
+    def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
+        return torch.addmm(self.bias, self.estimates(x), self.weight).argmax(1)
+
+
+class NearestRow(nn.Module):
+    """The service of a finite release: finds the row that was sent and gives its stored logits."""
+
+    mean: Tensor
+    spread: Tensor
+    rows: Tensor
+    logits: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in ("mean", "spread", "rows", "logits"):
+            self.register_buffer(name, torch.zeros(1))
+
+    def store(self, table: Tensor, logits: Tensor) -> None:
+        flat = _flat(table)
+        self.mean, spread = flat.mean(0), flat.std(0, correction=0)
+        self.spread = spread.where(spread > 0, 1)
+        self.rows, self.logits = (flat - self.mean) / self.spread, logits
+
+    def forward(self, release: Tensor) -> Tensor:
+        x = (_flat(release) - self.mean) / self.spread
+        return self.logits[(2 * x @ self.rows.T - self.rows.square().sum(1)).argmax(1)]
+
+
+def _flat(release: Tensor) -> Tensor:
+    flat = release.flatten(1).float()
+    return torch.where(flat.isnan(), 0, flat)

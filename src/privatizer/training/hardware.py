@@ -1,0 +1,65 @@
+"""The device and precision of training, and the processes that `torchrun` starts."""
+
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+
+import torch
+from torch import distributed
+
+
+def device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cpu")
+
+
+@cache
+def has_bfloat16(on: torch.device) -> bool:
+    """Whether the hardware computes in bfloat16. Emulation is slower than float32."""
+    if on.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def mixed_precision(on: torch.device, wanted: bool = True) -> torch.autocast:
+    return torch.autocast(on.type, torch.bfloat16, enabled=wanted and has_bfloat16(on))
+
+
+def full_precision() -> AbstractContextManager[None]:
+    """Makes a GPU's float32 convolutions repeatable and true float32, as on the device."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+
+
+def rank() -> int:
+    """This process's number. Process 0 alone judges and writes."""
+    return int(os.environ.get("RANK", 0)) if _under_torchrun() else 0
+
+
+@contextmanager
+def processes() -> Iterator[int]:
+    """Join the other processes of a `torchrun` job, if there is one. Yields their number."""
+    start = _under_torchrun() and not distributed.is_initialized()
+    if start:
+        if device().type == "cuda":
+            torch.cuda.set_device(device())
+        distributed.init_process_group()
+    try:
+        yield distributed.get_world_size() if _under_torchrun() else 1
+    finally:
+        if start:
+            distributed.destroy_process_group()
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed PyTorch within this block, and leave the caller's random state as it was."""
+    on = device()
+    with torch.random.fork_rng([on] if on.type == "cuda" else []), full_precision():
+        torch.manual_seed(seed)
+        yield
+
+
+def _under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
