@@ -6,6 +6,7 @@ import sys
 import typer
 
 from privatizer.cli import commands
+from privatizer.cli.reproduce import reproduce
 from privatizer.errors import PrivatizerError
 
 app = typer.Typer(
@@ -17,6 +18,7 @@ app = typer.Typer(
 )
 for command in (commands.demo, commands.fit, commands.apply, commands.predict, commands.audit):
     app.command()(command)
+app.command()(reproduce)
 
 
 def main() -> None:
