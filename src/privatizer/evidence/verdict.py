@@ -20,7 +20,7 @@ def decide(name: str, found: HiddenEvidence, budget: float, unit: str) -> tuple[
             f"(at least {found.low:.1%}); the budget allows {allowed:.1%}."
         )
     for group in found.classes:
-        if group.exposure and group.exposure.low > max(EXPOSED, 0.5 + 2 * budget):
+        if group.exposure and group.exposure.low > exposure_limit(budget):
             return "leaks", (
                 f"The class '{group.name}' of {name} is exposed: a fresh attacker tells it from the "
                 f"rest with {group.exposure.value:.1%} balanced accuracy."
@@ -52,6 +52,11 @@ def decide(name: str, found: HiddenEvidence, budget: float, unit: str) -> tuple[
         f"No fresh attacker reads {name} with more than {rounded_up(found.high):.1%} balanced "
         f"accuracy; guessing gives {found.guess:.1%}. This is a test, not a proof."
     )
+
+
+def exposure_limit(budget: float) -> float:
+    """How well an attacker may tell one class from the rest."""
+    return max(EXPOSED, 0.5 + 2 * budget)
 
 
 def worst(verdicts: list[Verdict]) -> Verdict:
