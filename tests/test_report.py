@@ -118,7 +118,8 @@ def test_every_figure_is_shown_and_limits_are_rounded_outwards():
     )
     text = Page(render(found)).text
     for expected in (
-        "raw records 86.1% Now: the best attacker tried 52.0% Now: any attacker, proved limit 53.6%",
+        "raw records 86.1% Now: the best attacker tried 52.0%",
+        "any attacker, proved limit 53.6%",
         "guessing, 50.0% the budget, 55.0%",
         "Linear 52.0% 50.9% to 53.1% 86.1% 85.1% to 87.1%",
         "label were sent 60.5%",

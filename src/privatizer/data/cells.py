@@ -17,9 +17,9 @@ NUMBER = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?"
 MICROSECONDS_A_DAY = 86_400_000_000
 
 _SHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!")
-_GAPS = frozenset(("", "?", "na", "n/a", "nan", "null", "<na>", "nat", "\\n", *_SHEET_ERRORS))
+GAPS = frozenset(("", "?", "na", "n/a", "nan", "null", "<na>", "nat", "\\n", *_SHEET_ERRORS))
 # Among words these can be answers (religion: none). Among numbers and dates they are gaps.
-_GAPS_AMONG_NUMBERS = _GAPS | {"none", "-", "--", "–", "—", ".", "missing", "unknown"}
+_GAPS_AMONG_NUMBERS = GAPS | {"none", "-", "--", "–", "—", ".", "missing", "unknown"}
 _AMOUNT = r"^[-+(]?[$€£¥]? ?-?\d[\d.,' ]*[%$€£¥)-]?$"  # $1,200 or 12% or (5.0)
 _FEW_VALUES = 20
 _IS_NUMBER = re.compile(NUMBER).fullmatch
@@ -125,7 +125,7 @@ def spellings(series: pl.Series) -> tuple[np.ndarray, list[str]]:
 
 def is_gap(value_key: str) -> bool:
     """Whether the value with this `key` stands for a missing one."""
-    return value_key in _GAPS
+    return value_key in GAPS
 
 
 def without_gaps(text: pl.Series) -> pl.Series:

@@ -18,7 +18,7 @@ __all__ = ["Column", "LeftOut", "TableSpec", "fit_table", "free_text_columns"]
 RARE, GAP, FIRST_CATEGORY = 0, 1, 2
 
 _LARGE_BATCH = 50  # this many values, none of them known, cannot be the fitted column
-_FARTHEST = 1e9  # in units of `scale`; keeps float32 arithmetic on an absurd value finite
+FARTHEST = 1e9  # in units of `scale`; keeps float32 arithmetic on an absurd value finite
 
 
 class Column(BaseModel):
@@ -47,7 +47,7 @@ class Column(BaseModel):
                 "fitted. Save it as it was then."
             )
         values = (cells.days if self.kind == "date" else cells.numbers)(series, start)
-        return np.clip((values - self.center) / self.scale, -_FARTHEST, _FARTHEST)
+        return np.clip((values - self.center) / self.scale, -FARTHEST, FARTHEST)
 
     def decode(self, encoded: np.ndarray) -> pl.Series:
         """The column that `encode` would turn into these (N) values."""
@@ -56,15 +56,18 @@ class Column(BaseModel):
             lookup = pl.Series(self.name, [None, None, *(names or self.categories)])
             return lookup.gather(np.rint(encoded).astype(np.int64))
         values = encoded.astype(np.float64) * self.scale + self.center
-        # Digits beyond these are the rounding error of float32.
-        digits = 0 if self.whole else 5 - math.floor(math.log10(self.scale))
-        series = pl.Series(self.name, np.round(values, digits) + 0.0, nan_to_null=True)
+        series = pl.Series(self.name, np.round(values, self.digits) + 0.0, nan_to_null=True)
         if self.kind == "number":
             return series.cast(pl.Int64) if self.whole else series
         if self.whole:
             return series.cast(pl.Int32).cast(pl.Date)
         seconds = (series * 86_400).round().cast(pl.Int64)
         return (seconds * 1_000_000).cast(pl.Datetime("us"))
+
+    @property
+    def digits(self) -> int:
+        """The decimals that `decode` keeps. Further ones are the rounding error of float32."""
+        return 0 if self.whole else 5 - math.floor(math.log10(self.scale))
 
     @property
     def _boolean(self) -> bool:

@@ -166,6 +166,8 @@ def _fitted(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     if image.mode not in ("RGB", "L"):
         image = image.convert("RGB")
     if image.size != size[::-1]:
+        # Width first, as in an exported graph. Pillow's own order depends on its version.
+        image = image.resize((size[1], image.height), Image.Resampling.BOX)
         image = image.resize(size[::-1], Image.Resampling.BOX)
     return np.frombuffer(image.tobytes(), dtype=np.uint8).reshape(*size, -1)
 

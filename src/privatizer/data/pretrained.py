@@ -71,6 +71,13 @@ class Pretrained(BaseModel):
         assert found is not None
         return found
 
+    def tokens(self, texts: list[str]) -> tuple[Tensor, Tensor]:
+        """Token ids and their mask, each N × tokens."""
+        tokens = _load("AutoTokenizer", self.name)(
+            texts, padding=True, truncation=True, max_length=MOST_TOKENS, return_tensors="pt"
+        )
+        return tokens["input_ids"], tokens["attention_mask"]
+
     def _embed_part(self, network: nn.Module, records: Records, cached: bool) -> np.ndarray:
         if self.image:
             pixels = self.image.encode(records)
@@ -98,14 +105,11 @@ class Pretrained(BaseModel):
 
     def _embed_texts(self, network: nn.Module, texts: list[str]) -> Tensor:
         """Texts of like length share a batch, which saves padding."""
-        tokenizer, parts = _load("AutoTokenizer", self.name), []
+        parts = []
         order = torch.tensor([len(text) for text in texts]).argsort()
         for rows in order.split(32):
-            tokens = tokenizer(
-                [texts[row] for row in rows],
-                padding=True, truncation=True, max_length=MOST_TOKENS, return_tensors="pt",
-            ).to(hardware.device())  # fmt: skip
-            parts.append(network(tokens["input_ids"], tokens["attention_mask"]).cpu())
+            tokens = self.tokens([texts[row] for row in rows])
+            parts.append(network(*(part.to(hardware.device()) for part in tokens)).cpu())
         return torch.cat(parts)[order.argsort()]
 
 
