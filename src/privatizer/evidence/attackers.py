@@ -111,11 +111,13 @@ def quadratic(attack: Attack) -> np.ndarray:
     known, target = attack.narrow
     means, residuals = _class_means(attack)
     width = known.shape[1]
-    pooled = residuals.T @ residuals / len(known) + 1e-6 * torch.eye(width)
+    pooled = residuals.T @ residuals / len(known)
+    ridge = 1e-6 * torch.eye(width)  # the same for each class, or unused directions would decide
     scores = []
     for s, mean in enumerate(means):
         own = residuals[attack.classes == s]
-        factor = torch.linalg.cholesky((own.T @ own + 4 * width * pooled) / (len(own) + 4 * width))
+        covariance = (own.T @ own + 4 * width * pooled) / (len(own) + 4 * width)
+        factor = torch.linalg.cholesky(covariance + ridge)
         whitened = torch.linalg.solve_triangular(factor, (target - mean).T, upper=False)
         scores.append(-whitened.square().sum(0) / 2 - factor.diagonal().log().sum())
     prior = np.log(np.bincount(attack.classes, attack.weights))
