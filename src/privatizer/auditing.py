@@ -1,6 +1,7 @@
 """`audit`: judge any tool's release."""
 
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,12 @@ from privatizer.data.roles import Bins, Roles, assign
 from privatizer.data.sources import Records, Source, open_source
 from privatizer.errors import InputError
 from privatizer.evidence.judge import digest, judge
+from privatizer.evidence.reconstruction import reconstruct_part
 from privatizer.evidence.results import Evidence
 from privatizer.evidence.trial import Labelled, Trial
 from privatizer.model import storage
 from privatizer.report.page import render
+from privatizer.report.sheet import plot_reconstructions
 from privatizer.settings import Settings
 
 LARGEST_SIDE = 128
@@ -48,7 +51,8 @@ def audit(
     `y`, `sensitive_features` and `groups` are values, or names of columns in `labels`. Every column
     of the release is attacked. `unseen` is your word that the tool never saw these records and
     treats each alone; only then can a release be certified. `raw`, the records before the tool,
-    adds the control. `output` names a folder for `evidence.json` and `report.html`.
+    adds the control and, for images, a decoder's attack. `output` names a folder for
+    `evidence.json`, `report.html` and that attack's `reconstructions.png`, which shows raw records.
     """
     Settings.checked(max_leak=max_leak)
     if output is not None:
@@ -60,7 +64,11 @@ def audit(
         if evident.group != roles.group:
             notes.append(f"Records are grouped by '{evident.group}', which fixes the secret.")
         trial = _trial(source, evident, unseen, None if raw is None else open_source(raw))
-        evidence = judge(trial, max_leak, paper_attackers)
+        evidence, sheet = judge(trial, max_leak, paper_attackers), BytesIO()
+        if trial.raw is not None and is_pixels(trial.raw) and len(np.unique(trial.groups)) > 2:
+            rebuilt = reconstruct_part(trial.release, trial.raw, trial.groups)
+            evidence.reconstruction = rebuilt.score
+            plot_reconstructions(rebuilt).savefig(sheet, format="png")
     evidence.notes[:0] = notes + [
         f"'{h.attribute.name}' is judged in bins: {', '.join(h.attribute.classes)}."
         for h in trial.hidden
@@ -71,7 +79,7 @@ def audit(
         "labels": digest(*(labelled.classes for labelled in trial.hidden + trial.kept)),
     }
     if output is not None:
-        storage.save(Path(output), evidence, render(evidence))
+        storage.save(Path(output), evidence, render(evidence), sheet=sheet.getvalue())
     return evidence
 
 

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from privatizer.data.rows import Rows
 from privatizer.networks.backbones import WIDTH, convolutions, temporal_convolutions
 from privatizer.networks.blocks import cross_entropies
+from privatizer.networks.features import has_channels_last
 from privatizer.training import hardware
 from privatizer.training.loop import Trainer, evaluate
 from privatizer.training.stages import Batch, Examples, Stage, Step
@@ -175,7 +176,7 @@ def convolutional(attack: Attack) -> np.ndarray:
     known, target = (
         x[:, : np.prod(shape)].astype(np.float32).reshape(-1, *shape) for x in attack.standardised
     )
-    if len(shape) == 3 and shape[2] < shape[0]:
+    if has_channels_last(shape):
         known, target = known.transpose(0, 3, 1, 2), target.transpose(0, 3, 1, 2)
     with hardware.seeded(0):
         if len(shape) == 3:

@@ -1,5 +1,6 @@
 """PPCO's Algorithm 2 with the networks of its Table IV: `adv-ppco`, `adv-ce` and `dnn`."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -13,17 +14,24 @@ from privatizer.networks.lenet import lenet
 from privatizer.training.loop import evaluate
 from privatizer.training.stages import Batch, Stage, Step
 
-PenaltyMaker = Callable[[int, Tensor, bool], Penalty]
-"""From the features' width, the class counts and whether to weigh classes."""
+PenaltyMaker = Callable[[tuple[int, ...], Tensor, bool], Penalty]
+"""From the shape of one release, the class counts and whether to weigh classes."""
 
 PAPER_EPOCHS, PAPER_RECORDS = 300, 2500
 
 
-def class_overlap(width: int, counts: Tensor, weighted: bool) -> Penalty:
-    return ClassOverlap(width, counts)
+def class_overlap(shape: tuple[int, ...], counts: Tensor, weighted: bool) -> Penalty:
+    return ClassOverlap(math.prod(shape), counts)
 
 
-cross_entropy = Adversary.of_table_iv
+def cross_entropy(shape: tuple[int, ...], counts: Tensor, weighted: bool) -> Penalty:
+    return Adversary.of_table_iv(math.prod(shape), counts, weighted)
+
+
+def options_of(penalty: PenaltyMaker | None) -> frozenset[str]:
+    """Class overlap always weighs classes evenly."""
+    own = ["weight"] if penalty is class_overlap else ["weight", "class_weights"]
+    return frozenset({"epochs", *(own if penalty else [])})
 
 
 class Adversarial(Method):
@@ -31,8 +39,7 @@ class Adversarial(Method):
 
     def __init__(self, penalty: PenaltyMaker | None) -> None:
         self.penalty = penalty
-        own = {None: [], class_overlap: ["weight"]}.get(penalty, ["weight", "class_weights"])
-        self.options = frozenset({"epochs", "backbone", *own})  # type: ignore[misc]
+        self.options = options_of(penalty) | {"backbone"}  # type: ignore[misc]
 
     def build(self, blueprint: Blueprint, module: nn.Module | None) -> Networks:
         if module is None:
@@ -46,15 +53,13 @@ class Adversarial(Method):
 
     def train(self, networks: Networks, task: Task) -> Sequence[Figure]:
         task.adapt(networks.eval())
-        width = evaluate(networks.encoder, task.train.x[:1]).shape[1]
-        penalties = penalties_for(task, width, self.penalty) if self.penalty else []
-        weight = 1.0 if task.settings.weight is None else task.settings.weight
+        shape = evaluate(networks.encoder, task.train.x[:1]).shape[1:]
+        penalties = penalties_for(task, shape, self.penalty) if self.penalty else []
         stage = algorithm_2(
-            networks, penalties, task.blueprint.kept_sizes, weight, default_epochs(task)
+            networks, penalties, task.blueprint.kept_sizes, weight_of(task), default_epochs(task)
         )
         task.trainer.run(stage, task.train)
-        spread = evaluate(networks.encoder, task.validation.x).std(0, correction=0).mean()
-        return [Figure(name="Mean spread of the released features", value=spread.item())]
+        return [spread_of(networks, task)]
 
 
 def algorithm_2(
@@ -80,10 +85,10 @@ def algorithm_2(
     return Stage("Training", [networks, *penalties], steps, epochs)
 
 
-def penalties_for(task: Task, width: int, make: PenaltyMaker) -> list[Penalty]:
+def penalties_for(task: Task, shape: tuple[int, ...], make: PenaltyMaker) -> list[Penalty]:
     """The class counts are those of all training records, not of a batch or a process."""
     return [
-        make(width, class_counts(classes, size), task.settings.class_weights)
+        make(shape, class_counts(classes, size), task.settings.class_weights)
         for classes, size in zip(
             torch.tensor(task.train.hidden).T, task.blueprint.hidden_sizes, strict=True
         )
@@ -99,13 +104,26 @@ def penalty_steps(
         def loss(batch: Batch) -> Tensor:
             return penalty.own_loss(batch.once(release), batch.hidden[:, position])
 
-        return Step(penalty.parameters(), loss, penalty.repeats, rate)
+        step = Step(penalty.parameters(), loss, penalty.repeats, rate)
+        if isinstance(penalty, ClassOverlap):
+            step.shortcut = lambda b: penalty.own_gradient(b.once(release), b.hidden[:, position])
+        return step
 
     return [step(*pair) for pair in enumerate(penalties)]
 
 
 def total_penalty(penalties: Sequence[Penalty], features: Tensor, batch: Batch) -> Tensor | int:
     return sum(penalty(features, batch.hidden[:, i]) for i, penalty in enumerate(penalties))
+
+
+def weight_of(task: Task) -> float:
+    return 1.0 if task.settings.weight is None else task.settings.weight
+
+
+def spread_of(networks: Networks, task: Task) -> Figure:
+    """A Wasserstein penalty can be met by shrinking the features, which this shows."""
+    spread = evaluate(networks.encoder, task.validation.x).std(0, correction=0).mean()
+    return Figure(name="Mean spread of the released features", value=spread.item())
 
 
 def default_epochs(task: Task) -> int:

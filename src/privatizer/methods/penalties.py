@@ -3,8 +3,7 @@
 A penalty has parameters of its own, which lower `own_loss`; the privatizer lowers `forward`.
 """
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +11,7 @@ from torch.nn import functional
 
 from privatizer.errors import InputError
 from privatizer.networks.blocks import perceptron
+from privatizer.networks.witness import Witness
 
 
 class Penalty(nn.Module):
@@ -41,21 +41,19 @@ class ClassOverlap(Penalty):
         self, width: int, counts: Sequence[int] | Tensor, hidden: Sequence[int] = (64, 32)
     ) -> None:
         super().__init__()
-        widths = width, *hidden, len(counts)
-        self.layers = nn.ModuleList(SpectralLinear(a, b) for a, b in pairwise(widths))
+        self.witness = Witness([width, *hidden, len(counts)])
         self.register_buffer("signs", _class_signs(torch.as_tensor(counts)))
-
-    def witness(self, features: Tensor) -> Tensor:
-        """f_EST: one function a class, each about 1-Lipschitz. N × classes."""
-        x = features.flatten(1)
-        for layer in self.layers[:-1]:
-            x = functional.leaky_relu(layer(x))
-        return self.layers[-1](x)
 
     def forward(self, features: Tensor, classes: Tensor) -> Tensor:
         """Equation 8."""
-        total = (self.witness(features) * self.signs[classes]).sum()
-        return total / (classes >= 0).sum().clamp(min=1)
+        return (self.witness(features.flatten(1)) * self._coefficients(classes)).sum()
+
+    def own_gradient(self, features: Tensor, classes: Tensor) -> Callable[[], None]:
+        """A function that does, faster, what `own_loss(features, classes).backward()` does."""
+        return self.witness.differentiator(features.flatten(1), -self._coefficients(classes))
+
+    def _coefficients(self, classes: Tensor) -> Tensor:
+        return self.signs[classes] / (classes >= 0).sum().clamp(min=1)
 
 
 class Adversary(Penalty):
@@ -83,32 +81,6 @@ class Adversary(Penalty):
             logits, classes, self.class_weights, ignore_index=-1, reduction="sum"
         )
         return -total / (classes >= 0).sum().clamp(min=1)
-
-
-class SpectralLinear(nn.Linear):
-    """A linear layer divided by its largest singular value (Miyato et al. 2018)."""
-
-    left: Tensor
-    right: Tensor
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs)
-        self.register_buffer("left", torch.randn(outputs))
-        self.register_buffer("right", functional.normalize(torch.randn(inputs), dim=0))
-        for _ in range(15):
-            self.refine()
-
-    @torch.no_grad()
-    def refine(self) -> None:
-        """One step of power iteration."""
-        self.left = functional.normalize(self.weight @ self.right, dim=0).float()
-        self.right = functional.normalize(self.left @ self.weight, dim=0).float()
-
-    def forward(self, x: Tensor) -> Tensor:
-        if self.training:
-            self.refine()
-        largest = self.left @ self.weight @ self.right
-        return functional.linear(x, self.weight / largest, self.bias)
 
 
 def class_counts(classes: Tensor, size: int) -> Tensor:

@@ -73,11 +73,15 @@ class Stored:
         return Model(manifest, networks.eval().requires_grad_(False).to(hardware.device()))
 
 
-def save(path: Path, evidence: Evidence, report: str, stored: Stored | None = None) -> None:
-    """Write the folder whole or not at all. An audit's folder has no model in it."""
+def save(
+    path: Path, evidence: Evidence, report: str, stored: Stored | None = None, sheet: bytes = b""
+) -> None:
+    """Write the folder whole or not at all. An audit's has no model, but may have a `sheet`."""
     files = {EVIDENCE: evidence.model_dump_json(indent=1).encode(), REPORT: report.encode()}
     if stored:
         files |= {MANIFEST: stored.manifest, WEIGHTS: stored.weights}
+    elif sheet:
+        files["reconstructions.png"] = sheet
     with published(path, folder=True) as draft:
         for name, content in files.items():
             (draft / name).write_bytes(content)

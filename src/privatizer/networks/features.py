@@ -47,7 +47,7 @@ class Standardised(Features):
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.channels_last = len(shape) == 3 and shape[2] < shape[0]
+        self.channels_last = has_channels_last(shape)
         self.shape = (shape[2], *shape[:2]) if self.channels_last else shape
         each = (self.shape[0], *[1] * (len(shape) - 1))
         self.register_buffer("mean", torch.zeros(each))
@@ -106,6 +106,11 @@ def features_for(spec: Spec, extra: int = 0) -> Pixels | Standardised | OneHot:
     if isinstance(spec, TableSpec):
         return OneHot(spec, extra)
     return Pixels(spec.size) if isinstance(spec, ImageSpec) else Standardised(spec.shape)
+
+
+def has_channels_last(shape: tuple[int, ...]) -> bool:
+    """True of 32 × 32 × 3, but not of a square grid with many channels, such as 128 × 4 × 4."""
+    return len(shape) == 3 and shape[2] < shape[0] and shape[1] != shape[2]
 
 
 def _tamed(x: Tensor) -> Tensor:
