@@ -1,6 +1,7 @@
 """The errors that a user can act on. The command line prints them without a traceback."""
 
 import importlib
+import os
 from types import ModuleType
 
 
@@ -32,6 +33,8 @@ class MissingExtraError(PrivatizerError, ImportError):
 
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
+    if extra == "onnx":  # ONNX Runtime's official builds report to Microsoft unless told not to
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         return importlib.import_module(module)
     except ImportError as error:
