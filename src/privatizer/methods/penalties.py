@@ -27,8 +27,9 @@ class Penalty(nn.Module):
 class ClassOverlap(Penalty):
     """PPCO's estimate of how far apart the classes' feature distributions lie.
 
-    At its maximum over this module's parameters it approaches, from below, Equation 3: the mean
-    Wasserstein distance between each class and the even mixture of the others. The distance
+    Its maximum over this module's parameters estimates Equation 3: the mean Wasserstein distance
+    between each class and the even mixture of the others. Spectral norm bounds the S classes'
+    functions jointly, so the estimate lies between that distance over √S and the distance. It
     shrinks with the features' scale, so fix that scale or audit the result.
 
     `counts` holds the number of training records in each class.

@@ -63,7 +63,7 @@ def plan(full: bool) -> Experiment:
         **dict(shared), weights=WEIGHTS, epochs=100 if full else 25, batch_size=256
     )
     runs = {
-        f"linear-{weight:g}-repeat-{repeat}": partial(_run, splits, protocol, weight, repeat)
+        f"linear-{weight:g}-repeat-{repeat}": partial(linear_run, splits, protocol, weight, repeat)
         for repeat in range(protocol.repeats)
         for weight in protocol.weights
     }
@@ -118,7 +118,7 @@ def _point(found: Errors) -> Point:
     return Point(attack=1 - found.privacy, accuracy=1 - found.utility)
 
 
-def _run(
+def linear_run(
     splits: Splits, protocol: LinearProtocol, weight: float, repeat: int, workspace: Workspace
 ) -> list[LinearOutcome]:
     trainer = Trainer(repeat, workspace.checkpoints)
@@ -147,7 +147,10 @@ def _plots(summary: pl.DataFrame) -> dict[str, Figure]:
     series = [
         Series("the best linear maps", [Point(*row) for row in frontier()], marked=False),
         Series("the best map for each λ", optima, joined=False),
-        *(one._replace(joined=False) for one in comparison.series(summary)),
+        *(
+            Series(one.label, [point._replace(note="") for point in one.points], joined=False)
+            for one in comparison.series(summary)
+        ),
     ]
     figure = plot_tradeoff(
         series, hidden="Y₂", kept="Y₁", guess=0.5, title="A mixture of four Gaussians"
