@@ -7,15 +7,19 @@ from privatizer.errors import InputError, PrivatizerError, RefusedError, Trainin
 
 if TYPE_CHECKING:
     from privatizer.auditing import audit
+    from privatizer.bounding import bounds
     from privatizer.estimator import Privatizer
     from privatizer.evidence.results import Evidence
     from privatizer.methods.penalties import ClassOverlap
+    from privatizer.tradeoff import frontier
 
 # Imported on first use, so that the command line starts without PyTorch.
 _MODULES = {
     "audit": "auditing",
+    "bounds": "bounding",
     "ClassOverlap": "methods.penalties",
     "Evidence": "evidence.results",
+    "frontier": "tradeoff",
     "Privatizer": "estimator",
 }
 
@@ -28,6 +32,8 @@ __all__ = [
     "RefusedError",
     "TrainingError",
     "audit",
+    "bounds",
+    "frontier",
 ]
 
 

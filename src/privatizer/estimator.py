@@ -19,6 +19,7 @@ from privatizer.errors import InputError, RefusedError
 from privatizer.evidence.results import Evidence
 from privatizer.evidence.verdict import rounded_up
 from privatizer.model import storage
+from privatizer.model.export import export
 from privatizer.model.fitted import Model
 from privatizer.preparation import Prepared, prepare
 from privatizer.report.page import render
@@ -64,6 +65,8 @@ class Privatizer(TransformerMixin, BaseEstimator):
         Classes to join, as `{"race": [["Asian", "Indian"]]}`.
     combine
         Also hide the combination of the hidden attributes.
+    consent
+        People in the first hidden column who may be recognised. Only the others are hidden.
     paper_attackers
         Add PPCO's five attackers to the audit.
     accept_leak
@@ -103,6 +106,7 @@ class Privatizer(TransformerMixin, BaseEstimator):
         bins: Mapping[str, Bins] | int | None = None,
         merge: Mapping[str, Sequence[Sequence[str]]] | None = None,
         combine: bool = False,
+        consent: Sequence[str | int] = (),
         paper_attackers: bool = False,
         accept_leak: float | None = None,
         checkpoints: PathLike | None = None,
@@ -115,6 +119,7 @@ class Privatizer(TransformerMixin, BaseEstimator):
         self.class_weights, self.ignore, self.bins, self.merge = class_weights, ignore, bins, merge
         self.combine, self.paper_attackers, self.accept_leak = combine, paper_attackers, accept_leak
         self.checkpoints, self.random_state, self.verbose = checkpoints, random_state, verbose
+        self.consent = consent
 
     def fit(
         self,
@@ -132,13 +137,13 @@ class Privatizer(TransformerMixin, BaseEstimator):
         """
         with progress.shown(self.verbose and hardware.rank() == 0):
             source = open_source(X, labels)
-            prepared = self._prepare(source, y, sensitive_features, groups)
+            prepared = self.prepare(source, y, sensitive_features, groups)
             folder = None if self.checkpoints is None else Path(self.checkpoints)
             checkpoints = fitting.checkpoints_for(prepared, folder) if folder else None
-            with hardware.processes() as processes:
-                trainer = Trainer(prepared.manifest.blueprint.settings.seed, checkpoints, processes)
-                task = fitting.make_task(prepared, trainer, self.service)
-                trained = fitting.train(prepared, task, self._module)
+            seed = prepared.manifest.blueprint.settings.seed
+            trainer = Trainer(seed, checkpoints, hardware.processes())
+            task = fitting.make_task(prepared, trainer, self.service)
+            trained = fitting.train(prepared, task, self.module)
             if hardware.rank() > 0:
                 return self
             evidence = fitting.gather_evidence(prepared, trained, self.paper_attackers)
@@ -218,6 +223,14 @@ class Privatizer(TransformerMixin, BaseEstimator):
             check_is_fitted(self)
             storage.save(Path(path), self.evidence_, render(self.evidence_), self.stored_)
 
+    def export(self, path: PathLike) -> list[Path]:
+        """Write FILE.onnx and, if an attribute is kept, FILE.service.onnx. Returns their paths.
+
+        Both take raw inputs and run without PyTorch. docs/deployment.md describes them.
+        """
+        accepted = self._permitted_leak()
+        return export(self.model_, self.evidence_, accepted, Path(path))
+
     @classmethod
     def load(
         cls, path: PathLike, *, backbone: nn.Module | None = None, accept_leak: float | None = None
@@ -248,21 +261,24 @@ class Privatizer(TransformerMixin, BaseEstimator):
         return bundle
 
     @property
-    def _module(self) -> nn.Module | None:
+    def module(self) -> nn.Module | None:
+        """The backbone, if it is the user's own module."""
         return self.backbone if isinstance(self.backbone, nn.Module) else None
 
     @property
     def _roles(self) -> Roles:
         ignore = [self.ignore] if isinstance(self.ignore, str) else self.ignore
         bins = {} if self.bins is None else self.bins
-        return Roles(ignore=ignore, bins=bins, merge=self.merge or {}, combine=self.combine)
+        consent = [self.consent] if isinstance(self.consent, str) else self.consent
+        return Roles((), (), None, ignore, bins, self.merge or {}, self.combine, consent)
 
     @property
     def _fitted(self) -> Model:
         check_is_fitted(self)
         return self.model_
 
-    def _prepare(self, source: Source, y: Any, secret: Any, groups: Any) -> Prepared:
+    def prepare(self, source: Source, y: Any, secret: Any, groups: Any) -> Prepared:
+        """The part of `fit` that comes before training."""
         chosen = {name: getattr(self, name) for name in Settings.model_fields if name != "seed"}
         settings = Settings.checked(**chosen, seed=self.random_state or 0)
         source, roles = assign(source, self._roles, y, secret, groups)
@@ -272,7 +288,7 @@ class Privatizer(TransformerMixin, BaseEstimator):
     def _adopt(self, stored: storage.Stored, model: Model, evidence: Evidence) -> None:
         self.stored_, self.model_, self.evidence_ = stored, model, evidence
         self.n_features_in_ = model.blank(1).shape[1]
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if len(kept := model.blueprint.kept) == 1 and kept[0].centres is None:
             self.classes_ = kept[0].labels(np.eye(len(kept[0].classes)))
 
@@ -331,7 +347,7 @@ class Privatizer(TransformerMixin, BaseEstimator):
         if isinstance(records, pl.DataFrame):
             released = all(cells.find_column(records.columns, name) for name in model.columns)
         else:
-            shape = np.shape(records)[1:]
+            shape = getattr(records, "shape", ())[1:]
             released = shape == model.release_shape and shape not in (
                 inputs,
                 (self.n_features_in_,),

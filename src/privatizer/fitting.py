@@ -14,6 +14,7 @@ from privatizer.data.columns import TableSpec
 from privatizer.data.roles import Roles
 from privatizer.errors import InputError
 from privatizer.evidence.judge import digest, judge, probe
+from privatizer.evidence.reconstruction import reconstruct_part
 from privatizer.evidence.results import Evidence
 from privatizer.evidence.trial import Labelled, Trial
 from privatizer.methods import method_named
@@ -48,7 +49,9 @@ def make_task(prepared: Prepared, trainer: Trainer, service: Any = None) -> Task
         return probe(release, Labelled(Attribute(name="", classes=names), classes))
 
     blueprint, parts = prepared.manifest.blueprint, (prepared.train, prepared.validation)
-    return Task(blueprint, *parts, trainer, forecast, fresh_leak, prepared.originals, service)
+    task = Task(blueprint, *parts, trainer, forecast, fresh_leak, prepared.originals, service)
+    task.provable = all(proof.feasible for proof in prepared.proofs)
+    return task
 
 
 def checkpoints_for(prepared: Prepared, folder: Path) -> Checkpoints:
@@ -83,17 +86,23 @@ def gather_evidence(
     evidence = judge(trial, settings.max_leak, paper_attackers)
     with hardware.seeded(settings.seed):
         figures = [*trained.figures, *method.measure(model.networks, trained.task, held_out)]
+    if method.resists_reconstruction:
+        evidence.reconstruction = reconstruct_part(trial.release, held_out.x[:], trial.groups).score
     evidence.method = settings.method
     evidence.figures = {figure.name: figure.value for figure in figures}
     evidence.hashes = {"data": prepared.sha256, **trained.stored.hashes}
     evidence.notes = [*prepared.notes, *evidence.notes]
-    if evidence.distinct_releases == 1 or np.ptp(trial.release, axis=0).max() < CONSTANT_SPREAD:
+    if evidence.distinct_releases == 1 or has_collapsed(trial.release):
         evidence.useful = False
         evidence.notes.append("The release has collapsed to a constant: it carries nothing at all.")
     others = prepared.train, prepared.validation
     for position, found in enumerate(evidence.hide.values()):
         found.unknown += sum(int((part.hidden[:, position] < 0).sum()) for part in others)
     return evidence
+
+
+def has_collapsed(release: np.ndarray) -> bool:
+    return bool(np.ptp(release, axis=0).max() < CONSTANT_SPREAD)
 
 
 def _trial(prepared: Prepared, model: Model, control: bool) -> Trial:

@@ -31,6 +31,8 @@ FEWEST_RECORDS, FEWEST_GROUPS = 10, 5
 FEWEST_TO_DESCRIBE = 100
 """With fewer records, a release that describes them would describe individuals."""
 LARGEST_RELEASE_SIDE = 256
+RETAINING_SHARE = 1 / 3
+"""More held-out records certify more codes."""
 ALWAYS_READ = {"method", "max_leak", "image_size", "seed"}
 
 
@@ -70,7 +72,9 @@ def prepare(
     service: Any = None,
 ) -> Prepared:
     method = method_named(settings.method)
-    _check(source, roles, settings, method, backbone, service)
+    check_settings(source, settings, backbone, service)
+    if not roles.keep and method.needs_kept and not settings.retain:
+        raise InputError("Name an attribute to keep (--keep, or y), or keep content with --retain.")
     notes, labels = [], source.labels
     if (evident := roles.with_evident_group(labels)).group != roles.group:
         roles = evident
@@ -104,6 +108,9 @@ def prepare(
         for attribute, proof in zip(hidden, proofs, strict=True):
             notes.append(_outlook(attribute, proof, "groups" if grouped else "records"))
     held, strata = _hold_out(groups[order], classes, hidden, proofs, settings, method)
+    if len(roles.consent):  # they are no evidence of a leak, but they are of what is kept
+        people = cells.categories(labels[roles.keep[-1]])[0][order]
+        held |= (strata < 0) & splits.choose(groups[order], people, method.held_out)
     rest = order[~held]
     checked = splits.choose(groups[rest], strata[~held], method.validation, settings.seed)
     if not checked.any():
@@ -113,8 +120,8 @@ def prepare(
     notes += [f"'{a.name}' is judged in bins: {', '.join(a.classes)}." for a in hidden if a.edges]
     kept_classes, hidden_classes = _indices(kept, labels), _indices(hidden, labels)
     secrets = {a.name: column[rest] for a, column in zip(hidden, hidden_classes.T, strict=True)}
-    name = backbone if isinstance(backbone, str) else None
-    spec, pretrained = _inputs(source, roles, rest, secrets, name, settings, pixels, notes)
+    named = backbone if isinstance(backbone, str) else None
+    spec, pretrained = _inputs(source, roles, rest, secrets, named, settings, pixels, notes)
     for note in notes:
         progress.say(note)
     blueprint = Blueprint(settings=settings, inputs=spec, kept=kept, hidden=hidden)
@@ -143,9 +150,9 @@ def prepare(
     return Prepared(source, manifest, *parts, groups, grouped, proofs, sizes, notes, sha256)
 
 
-def _check(
-    source: Source, roles: Roles, settings: Settings, method: Method, backbone: Any, service: Any
-) -> None:
+def check_settings(source: Source, settings: Settings, backbone: Any, service: Any = None) -> None:
+    """Refuse settings that the method would ignore, or that do not suit the records."""
+    method = method_named(settings.method)
     given = {name for name, value in settings if value != Settings.model_fields[name].default}
     given |= {"backbone"} if isinstance(backbone, nn.Module) else set()
     given |= {"service"} if service is not None else set()
@@ -161,8 +168,6 @@ def _check(
         raise InputError("--image-size applies only to images.")
     if pretrained and (settings.same_space or method.same_space):
         raise InputError("A same-space release cannot be made through a pretrained backbone.")
-    if not roles.keep and method.needs_kept and not settings.retain:
-        raise InputError("Name an attribute to keep (--keep, or y), or keep content with --retain.")
     fewest = FEWEST_TO_DESCRIBE if settings.retain or settings.same_space else FEWEST_RECORDS
     if len(source) < fewest:
         raise InputError(
@@ -194,7 +199,8 @@ def _hold_out(
     """
     stratified = len(hidden) == 1 and hidden[0].edges is None and proofs[0].counts.min() >= 2
     codes = 4 if settings.method == "code" and not settings.retain else 64
-    plans = [proof.held_out(codes, method.held_out, stratified) for proof in proofs]
+    allowed = RETAINING_SHARE if settings.retain else method.held_out
+    plans = [proof.held_out(codes, allowed, stratified) for proof in proofs]
     group, strata = splits.group_classes(
         groups, classes[:, 0] if stratified else classes.max(1).clip(max=0)
     )
@@ -226,7 +232,7 @@ def _outlook(attribute: Attribute, proof: Proof, unit: str) -> str:
 def _usual_size(source: Source) -> tuple[int, int]:
     if isinstance(source.records, list):
         return typical_size(source.records)
-    return source.records.shape[1], source.records.shape[2]  # type: ignore[misc]
+    return source.records.shape[1], source.records.shape[2]
 
 
 def _inputs(
@@ -246,10 +252,11 @@ def _inputs(
         if backbone is None:
             return spec, None
         return spec, Pretrained.for_images(backbone, _usual_size(source), settings.image_size)
-    if not isinstance(records, pl.DataFrame):
+    if isinstance(records, np.ndarray):
         if backbone:
             raise InputError("--backbone applies to images and to a table's text, not to arrays.")
-        return ArraySpec(shape=np.shape(records)[1:]), None
+        return ArraySpec(shape=records.shape[1:]), None
+    assert isinstance(records, pl.DataFrame)
     others = [
         found for name in roles.columns if (found := cells.find_column(records.columns, name))
     ]

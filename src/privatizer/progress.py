@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from privatizer.data.writers import plain
 
 _console: ContextVar[Console | None] = ContextVar("console", default=None)
+_hushed = ContextVar("hushed", default=False)
 
 
 @contextmanager
@@ -22,8 +23,18 @@ def shown(enabled: bool = True) -> Iterator[None]:
         _console.reset(token)
 
 
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Show bars within this block, but no remarks."""
+    token = _hushed.set(True)
+    try:
+        yield
+    finally:
+        _hushed.reset(token)
+
+
 def say(text: str) -> None:
-    if console := _console.get():
+    if (console := _console.get()) and not _hushed.get():
         console.print(plain(text), markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 

@@ -6,6 +6,9 @@ import sys
 import typer
 
 from privatizer.cli import commands
+from privatizer.cli.bounds import bounds
+from privatizer.cli.export import export
+from privatizer.cli.frontier import frontier
 from privatizer.cli.reproduce import reproduce
 from privatizer.errors import PrivatizerError
 
@@ -18,13 +21,15 @@ app = typer.Typer(
 )
 for command in (commands.demo, commands.fit, commands.apply, commands.predict, commands.audit):
     app.command()(command)
+app.command()(export)
+app.command()(frontier)
+app.command()(bounds)
 app.command()(reproduce)
 
 
 def main() -> None:
-    signal.signal(
-        signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM)
-    )  # so drafts are removed
+    # Leaving by an exception removes any half-written output.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         app(prog_name="privatizer")
     except (PrivatizerError, OSError, MemoryError) as error:

@@ -49,6 +49,9 @@ def fit(
     bins: o.Bins = None,
     merge: o.Merge = None,
     combine: o.Combine = False,
+    consent: Annotated[
+        str | None, Option(metavar="A,B,…", help="People in --hide who may be recognised.")
+    ] = None,
     weight: Annotated[float | None, Option(help="λ, for the papers' methods.")] = None,
     nats: Annotated[float | None, Option(help="The budget k on I(S;Y), for `filter`.")] = None,
     service: Annotated[
@@ -72,7 +75,8 @@ def fit(
         backbone=backbone, service=service, image_size=image_size, weight=weight, nats=nats,
         epochs=epochs, class_weights=class_weights, ignore=ignore or (), combine=combine,
         paper_attackers=paper_attackers, checkpoints=output.with_name(f"{output.name}.resume"),
-        random_state=seed, verbose=True, **o.classes(hide, bins, merge),
+        consent=o.names(consent) or (), random_state=seed, verbose=True,
+        **o.classes(hide, bins, merge),
     )  # fmt: skip
     model.fit(source, keep, sensitive_features=hide, groups=group).save(output)
     if hasattr(model, "evidence_"):  # under torchrun, only the first process has it

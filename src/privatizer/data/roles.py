@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,7 @@ from privatizer.data.attributes import (
     of_classes,
     of_numbers,
 )
+from privatizer.data.consent import split_identity
 from privatizer.data.sources import Source, with_labels
 from privatizer.data.tables import as_frame
 from privatizer.errors import InputError
@@ -34,6 +35,8 @@ class Roles:
     bins: Mapping[str, Bins] | int = field(default_factory=dict)
     merge: Mapping[str, Sequence[Sequence[str]]] = field(default_factory=dict)
     combine: bool = False
+    consent: Sequence[str | int] = ()
+    """People in the first hidden column whose identity is kept instead."""
 
     @property
     def columns(self) -> list[str]:
@@ -72,7 +75,8 @@ class Roles:
         bins, merge = keyed(bins), keyed(self.merge)
         if stray := {*bins, *merge} - {*keep, *hide}:
             raise InputError(f"'{min(stray)}' has bins or merges, but is neither kept nor hidden.")
-        return Roles(keep, hide, group, spelled(self.ignore), bins, merge, self.combine)
+        ignore = spelled(self.ignore)
+        return Roles(keep, hide, group, ignore, bins, merge, self.combine, self.consent)
 
     def attribute(self, name: str, labels: pl.DataFrame, training: np.ndarray | slice) -> Attribute:
         """Classes come from all rows; the bins of a number come from the `training` rows."""
@@ -143,7 +147,15 @@ def assign(source: Source, roles: Roles, y: Any, secret: Any, groups: Any) -> tu
     if len(named[2]) > 1:
         raise InputError("Groups must be one column.")
     roles = replace(roles, keep=named[0], hide=named[1], group=next(iter(named[2]), None))
-    return source, roles.resolved(source.labels)
+    roles = roles.resolved(source.labels)
+    return _with_consent(source, roles) if len(roles.consent) else (source, roles)
+
+
+def _with_consent(source: Source, roles: Roles) -> tuple[Source, Roles]:
+    kept, hidden = split_identity(source.labels[roles.hide[0]], roles.consent)
+    bins = {**cast("Mapping[str, Bins]", roles.bins), hidden.name: "classes"}
+    roles = replace(roles, keep=[*roles.keep, kept.name], bins=bins)
+    return with_labels(source, pl.DataFrame([kept, hidden])), roles
 
 
 def _are_names(given: Any, records: int) -> bool:

@@ -34,9 +34,11 @@ class Source:
 
     def take(self, rows: np.ndarray | slice) -> "Source":
         labels = self.labels[rows] if self.labels.width else self.labels
-        if isinstance(self.records, list) and not isinstance(rows, slice):
+        if isinstance(rows, slice):
+            return Source(self.records[rows], labels)
+        if isinstance(self.records, list):
             return Source([self.records[row] for row in rows], labels)
-        return Source(self.records[rows], labels)  # type: ignore[index]
+        return Source(self.records[rows], labels)
 
 
 def open_source(data: Any, labels: Any = None, names: Sequence[str] | None = None) -> Source:
@@ -152,10 +154,10 @@ def _open_arrays(path: Path) -> Source:
 
 
 def _open_object(data: Any) -> Source:
-    if hasattr(data, "columns") or isinstance(data, dict | pl.Series):
-        return _from_frame(as_frame(data), Path())
     if hasattr(data, "toarray"):
         raise InputError("Sparse data is not supported. Convert it with .toarray().")
+    if hasattr(data, "columns") or isinstance(data, dict | pl.Series):
+        return _from_frame(as_frame(data), Path())
     if hasattr(data, "detach"):
         tensor = data.detach().cpu()
         return _from_array((tensor.float() if tensor.dtype.is_floating_point else tensor).numpy())

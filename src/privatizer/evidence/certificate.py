@@ -10,7 +10,8 @@ from scipy.special import betaincinv, rel_entr
 from privatizer.data.splits import rank_within
 from privatizer.errors import InputError
 
-FORECAST_QUANTILE = 0.95
+FORECAST_SPREADS = 2.2
+"""A forecast lies this many standard deviations above the mean."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,8 @@ def upper_limit(score: float, sizes: np.ndarray, risk: float, averaged: bool) ->
 def forecast(draws: np.ndarray, sizes: np.ndarray, risk: float, averaged: bool) -> float:
     """The leak that a certificate will rarely exceed, if the true shares are one of `draws`."""
     sample = np.random.default_rng(0).multinomial(sizes, draws) / np.maximum(sizes, 1)[:, None]
-    score = float(np.quantile(best_score(sample, sizes), FORECAST_QUANTILE, method="higher"))
+    scores = best_score(sample, sizes)
+    score = min(1.0, float(scores.mean() + FORECAST_SPREADS * scores.std()))
     return upper_limit(score, sizes, risk, averaged) - 1 / len(sizes)
 
 

@@ -1,12 +1,15 @@
 """How many records the proof needs, worked out from class counts before any training."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from privatizer.evidence.certificate import floor, forecast, sizes_to_use
 
-LEAST_SHARE, MOST_SHARE = 0.1, 0.5
+LEAST_SHARE, MOST_SHARE, UNPROVABLE_SHARE = 0.1, 0.5, 0.2
+DOUBTFUL_RECORDS = 100
 COMFORTABLE, NECESSARY = 0.42, 0.7
 """The parts of the budget that sampling error should take, and may take at the most."""
 
@@ -25,7 +28,7 @@ class Proof:
         used = sizes_to_use(sizes, self.risk, self.averaged)
         return floor(tuple(used.tolist()), codes, self.risk, self.averaged)
 
-    @property
+    @cached_property
     def smallest_budget(self) -> float:
         return self.floor((self.counts * MOST_SHARE).astype(int))
 
@@ -33,7 +36,7 @@ class Proof:
     def feasible(self) -> bool:
         return self.smallest_budget <= self.budget
 
-    @property
+    @cached_property
     def records_needed(self) -> int:
         """About how many records of every class would prove the budget."""
         size = 20
@@ -50,6 +53,8 @@ class Proof:
 
     def held_out(self, codes: int, share: float, stratified: bool) -> np.ndarray:
         """Records to hold out of each class: `share` of all at most, unless the proof needs more."""
+        if not self.feasible:  # no use starving the training
+            return np.minimum(np.ceil(self.counts * UNPROVABLE_SHARE).astype(int), self.counts // 2)
         least = np.ceil(self.counts * LEAST_SHARE).astype(int)
         most = (self.counts * MOST_SHARE).astype(int)
         if stratified:
@@ -57,11 +62,11 @@ class Proof:
             ladder = [np.minimum(np.maximum(level, least), most) for level in levels]
         else:
             ladder = [(self.counts * s).astype(int) for s in np.arange(2, 11) * MOST_SHARE / 10]
-        for sizes, following in zip(ladder, ladder[1:], strict=False):
+        for sizes, following in pairwise(ladder):
             spent = following.sum() > share * self.counts.sum()
             if not (spent or self.floor(sizes, codes) <= COMFORTABLE * self.budget):
                 continue
-            if not self.feasible or self.floor(sizes) <= NECESSARY * self.budget:
+            if self.floor(sizes) <= NECESSARY * self.budget:
                 return sizes
             if (sizes == most)[self.counts.argmin()] and spent:
                 return sizes
@@ -70,9 +75,13 @@ class Proof:
     def forecast(self, sizes: np.ndarray, draws: np.ndarray) -> float:
         """The leak that a search should hold within the budget.
 
-        Where no proof is possible it is the true leak, so that the filter still does its best.
+        Where no proof is possible it is the likely true leak plus half the budget, so that the
+        filter still does its best. What small classes seem to show is then mostly chance, and
+        correcting for it would only hurt them.
         """
         if self.feasible:
             used = sizes_to_use(sizes, self.risk, self.averaged)
             return forecast(draws, used, self.risk, self.averaged)
-        return float(np.median(draws.max(1).sum(1) - 1) / len(sizes)) + self.budget / 2
+        shares, trust = draws.mean(0), self.counts / (self.counts + DOUBTFUL_RECORDS)
+        deviations = trust[:, None] * (shares - np.average(shares, 0, trust))
+        return float(deviations.max(0).sum()) / len(sizes) + self.budget / 2

@@ -84,6 +84,8 @@ class Task:
     """The user's existing service, for a method that must suit it."""
     cache: dict[str, Any] = field(default_factory=dict)
     """Shared by fits that differ only in their budget."""
+    provable: bool = True
+    """Whether there are enough records to certify the budget at all."""
 
     @property
     def settings(self) -> Settings:

@@ -21,7 +21,7 @@ from privatizer.training.loop import evaluate
 CACHED_RECORDS = 30_000
 """The codes are chosen on at most so many training records."""
 COMPONENTS = 48
-CONTENT_VARIANCE = 3.0
+CONTENT_VARIANCE = 9.0
 """What the whole content is worth, in nats, at `--retain 1`."""
 PRIOR_RECORDS = 100
 """The estimates count as so many labelled validation records when a code's scores are set."""
@@ -65,14 +65,15 @@ class Code(Method):
 
 
 def _fit_content(content: Content, task: Task) -> None:
-    """Principal components; in a table, after giving every column the same variance."""
+    """Principal components; in a table, with a category counting as much as a number."""
     task.adapt(content)
-    features = content.features(task.sample()).flatten(1)
+    features = content.tamed(task.sample())
     content.mean = features.mean(0)
     features, scale = features - content.mean, torch.ones_like(content.mean)
     if isinstance(content.features, OneHot):
-        variances = [v.sum().expand(len(v)) for v in features.var(0).split(content.features.sizes)]
-        scale = torch.cat(variances).clamp(min=1e-6).rsqrt()
+        columns = features.var(0).split(content.features.sizes)
+        variances = [v.sum().clamp(min=0.5 if len(v) > 1 else 1).expand(len(v)) for v in columns]
+        scale = torch.cat(variances).rsqrt()
     rank = min(COMPONENTS, *features.shape)
     _, spreads, axes = torch.svd_lowrank(features * scale, rank, niter=4)
     total = spreads.square().sum().clamp(min=1e-12) / len(features)
@@ -97,7 +98,8 @@ def _problem(coder: Coder, task: Task) -> Problem:
     importance = torch.cat([(count + 1) / (count + 100) / len(count) for count in counts])
     noise = float(np.mean([3 / count.float().quantile(0.25).clamp(min=30) for count in counts])) / 2
     costs = [_decision_costs(attribute) for attribute in blueprint.kept]
-    return Problem(*estimates.tensor_split(ends), weights / weights.sum(), costs, importance, noise)
+    kept, hidden, content = estimates.tensor_split(ends)
+    return Problem(kept, hidden, content, weights / weights.sum(), costs, importance, noise)
 
 
 def _decision_costs(attribute: Attribute) -> Tensor:

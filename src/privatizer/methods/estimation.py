@@ -51,7 +51,7 @@ def train_estimator(estimator: Estimator, task: Task) -> None:
     step = Step(backbone.parameters(), loss, 1, backbone.rate, backbone.decay, orthogonal=deep)
     epochs = task.settings.epochs or max(backbone.epochs, min(enough, MOST_EPOCHS))
     stage = Stage("Learning the attributes", [backbone], [step], epochs, backbone.batch_size)
-    stage = replace(stage, anneal=True, half=deep, validate=None if deep else validation_loss)
+    stage = replace(stage, anneal=True, half=deep and backbone.half, validate=None if deep else validation_loss)
     task.trainer.run(stage, train)
     blocks = evaluate(backbone, validation.x).split(sizes, 1)
     sharpness = [_sharpness(block, classes[:, i], weights) for i, block in enumerate(blocks)]

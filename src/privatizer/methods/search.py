@@ -13,7 +13,9 @@ from privatizer.methods.quantiser import FEWEST_MEMBERS, Codebook, Quantiser
 MOST_CODES = 256
 STRONGEST, WEAKEST, STRIDE = 64.0, 0.01, 4.0
 REFINEMENTS = 3
-DRAWS = 200
+DRAWS = 500
+TOLERANCE = 0.002
+"""Where the budget is out of reach, utility is not spent on a smaller gain than this."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ class Search:
         while most > 2 and self._leak_of_even_shares(most) > budget:
             most = int(most / 1.15)
         outcomes = math.prod(blueprint.kept_sizes)
-        if blueprint.settings.retain:
+        if not self.task.provable:  # every further code would be a risk that nobody can measure
+            wanted = [outcomes * (4.0 if blueprint.settings.retain else 1.0)]
+        elif blueprint.settings.retain:
             wanted = [most * share for share in (0.45, 0.65, 0.85)]
         else:
             wanted = [min(outcomes, most / 2), *(outcomes * f for f in (1, 1.5, 2, 4))]
@@ -61,8 +65,7 @@ class Search:
     def _weakest_penalty(self, size: int, budget: float) -> Candidate:
         """Weaken λ while the budget should hold, then bisect."""
         good = self._try(size, STRONGEST, None)
-        if good.leak > budget:
-            return good
+        budget = max(budget, good.leak + TOLERANCE) if good.leak > budget else budget
         stride = STRIDE
         while good.penalty > WEAKEST and stride > STRIDE ** (0.5**REFINEMENTS) * 0.99:
             weaker = self._try(size, good.penalty / stride, good.book)
@@ -124,7 +127,7 @@ def plausible_shares(
     residual -= (checked * residual).sum(0) / max(checked.sum(), 1)
     freedom = max(1, ((checked > 0).sum() - 1) * (size - 1))
     surprise = (checked * residual**2 / usage).sum() - freedom - (2 * freedom) ** 0.5
-    doubt = 0.5 / (trained + 1) + max(0, surprise) / (freedom * max(checked.mean(), 1))
+    doubt = 1 / (trained + checked + 1) + max(0, surprise) / (freedom * max(checked.mean(), 1))
     trust = doubt * checked / (doubt * checked + 1)
     noise = np.random.default_rng(0).standard_normal((_draws(count, size), count, size))
     noise *= np.sqrt(doubt * (1 - trust) * usage)
@@ -135,4 +138,4 @@ def plausible_shares(
 
 def _draws(classes: int, size: int) -> int:
     """Large tables vary little from draw to draw, so they need fewer."""
-    return int(np.clip(100_000 // (classes * size), 20, DRAWS))
+    return int(np.clip(30_000 // (classes * size), 20, DRAWS))

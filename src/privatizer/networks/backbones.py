@@ -25,6 +25,8 @@ class Backbone(nn.Module):
     rate = 5e-3
     decay = 0.1
     convolutional = False
+    half = True
+    """Whether its convolutions, if any, are faster in bfloat16."""
 
     def forward(self, x: Tensor, augment: bool = False) -> Tensor:
         raise NotImplementedError
@@ -122,7 +124,11 @@ class TableBackbone(VectorBackbone):
 
 
 class ImageBackbone(Backbone):
-    """Five or more small convolutions, on images of even brightness and contrast."""
+    """Five or more small convolutions, on images of even brightness and contrast.
+
+    It learns from mirrored images too, and averages over both at release. Half of its outputs
+    change sign with the mirror, so it can still learn a label such as left or right.
+    """
 
     epochs, batch_size, rate, convolutional = 24, 64, 2.5e-3, True
 
@@ -130,14 +136,21 @@ class ImageBackbone(Backbone):
         super().__init__()
         self.features = features
         self.body, width = convolutions(features.shape)
-        self.head = nn.Sequential(nn.Dropout(0.3), nn.Linear(width, outputs))
+        self.head = nn.Sequential(nn.Dropout(0.3), nn.Linear(width, 2 * outputs))
 
     def forward(self, x: Tensor, augment: bool = False) -> Tensor:
         x = self.features(x)
-        x = _jittered(x) if augment else x
+        if augment:
+            mirror = x.new_empty(len(x)).uniform_(-1, 1).sign()
+            even, odd = self._halves(jittered(x, mirror))
+            return even + mirror[:, None] * odd
+        (even, odd), (mirrored_even, mirrored_odd) = self._halves(x), self._halves(x.flip(3))
+        return (even + odd + mirrored_even - mirrored_odd) / 2
+
+    def _halves(self, x: Tensor) -> tuple[Tensor, ...]:
         x = x - x.mean((1, 2, 3), keepdim=True)
         x = x / (x.square().mean((1, 2, 3), keepdim=True).sqrt() + 0.05)
-        return self.head(self.body(x.contiguous(memory_format=torch.channels_last)))
+        return self.head(self.body(x.contiguous(memory_format=torch.channels_last))).chunk(2, 1)
 
 
 class SequenceBackbone(Backbone):
@@ -204,13 +217,15 @@ def backbone_for(features: Features, outputs: int) -> Backbone:
 
 
 def convolutions(shape: tuple[int, ...]) -> tuple[nn.Module, int]:
-    """Strided convolutions that bring C × H × W down to at most 6 × 6, and the flat width."""
-    plan = [(32, 2), (48, 2), (64, 1), (96, 2)]
-    plan += [(96, 2)] * max(0, math.ceil(math.log2(max(shape[1:]) / 48))) + [(96, 1)]
+    """Strided convolutions that bring C × H × W down to at most 4 × 4, and the flat width."""
+    plan = [(32, 2), (48, 2), (64, 1), (96, 2), (96, 1)]
+    plan += [(128, 2)] * max(0, math.ceil(math.log2(max(shape[1:]) / 32)))
     layers: list[nn.Module] = []
     channels, height, width = shape
-    for outputs, stride in plan:
-        size = 4 if not layers and height % 2 == width % 2 == 0 else 3
+    for outputs, wanted in plan:
+        # On a tiny grid a stride gains nothing, and oneDNN's bfloat16 gradient for it is wrong.
+        stride = wanted if min(height, width) > 2 else 1
+        size = 4 if not layers and stride == 2 and height % 2 == width % 2 == 0 else 3
         layers += [nn.Conv2d(channels, outputs, size, stride, 1, bias=False)]
         layers += [nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
         channels, height, width = outputs, -(-height // stride), -(-width // stride)
@@ -243,12 +258,13 @@ def _bins(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(edges), np.array([0, *((sizes.cumsum() - sizes / 2) / total - 0.5) * 12**0.5])
 
 
-def _jittered(x: Tensor) -> Tensor:
-    """Mirrored, turned, zoomed, shifted and tinted at random."""
+def jittered(x: Tensor, mirror: Tensor | None = None) -> Tensor:
+    """Turned, zoomed, shifted and tinted at random; mirrored at random, or where `mirror` is -1."""
     with torch.autocast(x.device.type, enabled=False):
-        turn, zoom, mirror, right, down = x.new_empty(5, len(x)).uniform_(-1, 1)
+        turn, zoom, side, right, down = x.new_empty(5, len(x)).uniform_(-1, 1)
+        mirror = side.sign() if mirror is None else mirror
         cos, sin = ((1 + 0.1 * zoom) * f(0.15 * turn) for f in (torch.cos, torch.sin))
-        rows = [cos * mirror.sign(), -sin, 0.1 * right, sin * mirror.sign(), cos, 0.1 * down]
+        rows = [cos * mirror, -sin, 0.1 * right, sin * mirror, cos, 0.1 * down]
         grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(x.shape), False)
         x = functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
         return x + x.new_empty(*x.shape[:2], 1, 1).uniform_(-0.05, 0.05)

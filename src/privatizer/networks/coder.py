@@ -37,7 +37,11 @@ class Content(nn.Module):
         self.register_buffer("axes", torch.zeros(features.width, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return (self.features(x).flatten(1) - self.mean) @ self.axes
+        return (self.tamed(x) - self.mean) @ self.axes
+
+    def tamed(self, x: Tensor) -> Tensor:
+        """Features cut off at 2.5 spreads, so that no code is spent on outliers."""
+        return self.features(x).flatten(1).clamp(-2.5, 2.5)
 
 
 class Coder(Encoder):
@@ -57,8 +61,12 @@ class Coder(Encoder):
         estimated = self.estimator(x, augment)
         return estimated if self.content is None else torch.cat([estimated, self.content(x)], 1)
 
+    def scores(self, x: Tensor) -> Tensor:
+        """N × codes."""
+        return torch.addmm(self.bias, self.estimates(x), self.weight)
+
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
-        return torch.addmm(self.bias, self.estimates(x), self.weight).argmax(1)
+        return self.scores(x).argmax(1)
 
 
 class NearestRow(nn.Module):

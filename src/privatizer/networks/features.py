@@ -101,6 +101,13 @@ class OneHot(Features):
         return torch.stack(columns, 1)
 
 
+def has_channels_last(shape: tuple[int, ...]) -> bool:
+    """Whether a record is H × W × C. Two equal axes are the sides; else channels are fewer."""
+    if len(shape) != 3 or shape[1] == shape[2]:
+        return False
+    return shape[0] == shape[1] or shape[2] < shape[0]
+
+
 def features_for(spec: Spec, extra: int = 0) -> Pixels | Standardised | OneHot:
     """`extra` counts the numbers that follow a table's own columns: an embedded text."""
     if isinstance(spec, TableSpec):
@@ -110,7 +117,7 @@ def features_for(spec: Spec, extra: int = 0) -> Pixels | Standardised | OneHot:
 
 def has_channels_last(shape: tuple[int, ...]) -> bool:
     """True of 32 × 32 × 3, but not of a square grid with many channels, such as 128 × 4 × 4."""
-    return len(shape) == 3 and shape[2] < shape[0] and shape[1] != shape[2]
+    return has_channels_last(shape) and shape[1] != shape[2]
 
 
 def _tamed(x: Tensor) -> Tensor:

@@ -23,6 +23,9 @@ EXPERIMENTS = {
     "utkface-balanced": Entry("utkface:balanced", "PPCO, Figure 5", "UTKFace's aligned faces"),
     "utkface-imbalanced": Entry("utkface:imbalanced", "PPCO, Figure 6", "UTKFace's aligned faces"),
     "fairface": Entry("fairface:plan", "PPCO, Table V", "FairFace's images and labels"),
+    "emotion": Entry("obfuscation:emotion", "Bertran et al.: hide emotion", "a smile.csv"),
+    "identity": Entry("obfuscation:identity", "Bertran et al.: hide gender", "an identity.csv"),
+    "consent": Entry("obfuscation:consent", "Bertran et al.: consent", "an identity.csv"),
 }
 
 

@@ -1,5 +1,6 @@
 """The device and precision of training, and the processes that `torchrun` starts."""
 
+import atexit
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -37,19 +38,16 @@ def rank() -> int:
     return int(os.environ.get("RANK", 0)) if _under_torchrun() else 0
 
 
-@contextmanager
-def processes() -> Iterator[int]:
-    """Join the other processes of a `torchrun` job, if there is one. Yields their number."""
-    start = _under_torchrun() and not distributed.is_initialized()
-    if start:
+def processes() -> int:
+    """Join the other processes of a `torchrun` job, if there is one, and count them."""
+    if not _under_torchrun():
+        return 1
+    if not distributed.is_initialized():
         if device().type == "cuda":
             torch.cuda.set_device(device())
         distributed.init_process_group()
-    try:
-        yield distributed.get_world_size() if _under_torchrun() else 1
-    finally:
-        if start:
-            distributed.destroy_process_group()
+        atexit.register(distributed.destroy_process_group)  # joining twice can hang
+    return distributed.get_world_size()
 
 
 @contextmanager

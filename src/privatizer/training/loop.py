@@ -69,6 +69,13 @@ class Trainer:
             done = (epoch + within) / stage.epochs
             pace = min(done / 0.1, (1 - done) / 0.9) if stage.anneal else 1.0
             for step, loss_of, moved, optimizer in plan:
+                if step.shortcut and self.processes == 1:
+                    with precision:
+                        differentiate = step.shortcut(batch)
+                    for _ in range(step.repeats):
+                        differentiate()
+                        optimizer.step(step.rate * pace)
+                    continue
                 for _ in range(step.repeats):
                     with precision:
                         loss = loss_of(batch)
@@ -147,6 +154,8 @@ class _State(nn.Module):
 
     def end_epoch(self, stage: Stage) -> None:
         self.epoch += 1
+        if stage.after_epoch:
+            stage.after_epoch()
         if stage.validate and (loss := stage.validate()) < self.best_loss:
             self.best_loss.fill_(loss)
             self.best_epoch.copy_(self.epoch)

@@ -68,6 +68,8 @@ class Step:
     rate: float = 1e-3
     decay: float = 0.0
     orthogonal: bool = False
+    shortcut: Callable[[Batch], Callable[[], None]] | None = None
+    """Gives a function that sets the loss's gradients in closed form. A lone process uses it."""
 
 
 @dataclass
@@ -88,3 +90,5 @@ class Stage:
     """A loss on other records, taken after each epoch. The best epoch's weights are kept."""
     patience: int | None = None
     """Stop after so many epochs without a better validation loss."""
+    after_epoch: Callable[[], None] | None = None
+    """Called with the modules in evaluation mode, before the checkpoint."""
