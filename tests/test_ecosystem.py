@@ -29,14 +29,7 @@ class WithSecret(Privatizer):
         return self.fit(X, y).transform(X)
 
 
-DO_NOT_APPLY = {
-    "check_dtype_object": "an array of objects is a table, where any text is a category",
-}
-
-
-@parametrize_with_checks(
-    [WithSecret(accept_leak=1, epochs=1)], expected_failed_checks=lambda _: DO_NOT_APPLY
-)
+@parametrize_with_checks([WithSecret(accept_leak=1, epochs=1)])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

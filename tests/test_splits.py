@@ -39,7 +39,7 @@ def test_the_held_out_records_do_not_depend_on_the_seed():
 
 def test_copies_of_an_image_stay_together_and_count_once():
     x, kept, secret = pictures(150)
-    found = prepared(np.concatenate([x, x + 1]), np.tile(kept, 2), np.tile(secret, 2))
+    found = prepared(np.concatenate([x, x // 2 * 2]), np.tile(kept, 2), np.tile(secret, 2))
     assert all(set(rows % 150) == set(rows[rows < 150]) for rows in parts(found))
     assert found.proofs[0].counts.sum() == 150
 

@@ -87,7 +87,7 @@ def prepare(
         roles.attribute(name, labels, slice(None))  # a bad label must not wait for the images
     groups, pixels = roles.groups(labels), None
     if is_pixels(source.records):
-        side = settings.image_size or method.image_size
+        side = settings.image_size or method.image_side(len(source))
         pixels = ImageSpec(size=(side, side)).encode(source.records)
         groups = splits.joined(groups, copy_groups(pixels))
     if len(np.unique(groups)) < FEWEST_GROUPS:

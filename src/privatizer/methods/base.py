@@ -111,7 +111,6 @@ class Method(ABC):
     """The settings, beyond budget, image size and seed, that this method reads; also `backbone`
     if it takes the user's module and `service` if it takes theirs."""
     images_only: ClassVar[bool] = False
-    image_size: ClassVar[int] = 32
     needs_kept: ClassVar[bool] = True
     same_space: ClassVar[bool] = False
     """Whether the release is always a record like the input, preprocessed like it."""
@@ -121,6 +120,10 @@ class Method(ABC):
     """The share of the records that the evidence may take."""
     validation: ClassVar[float] = 0.1
     """The share of the rest that the method gets as validation records."""
+
+    def image_side(self, records: int) -> int:
+        """The side to which images are stretched, unless the user chooses."""
+        return 32
 
     @abstractmethod
     def build(self, blueprint: Blueprint, module: nn.Module | None) -> Networks:

@@ -1,6 +1,7 @@
 """The default method: class overlap on a finite alphabet, where it can be counted."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -21,6 +22,8 @@ from privatizer.training.loop import evaluate
 CACHED_RECORDS = 30_000
 """The codes are chosen on at most so many training records."""
 COMPONENTS = 48
+MOST_EVENING = 4.0
+MANY_IMAGES = 5000
 CONTENT_VARIANCE = 9.0
 """What the whole content is worth, in nats, at `--retain 1`."""
 PRIOR_RECORDS = 100
@@ -29,6 +32,10 @@ PRIOR_RECORDS = 100
 
 class Code(Method):
     options = frozenset({"retain", "same_space", "epochs", "backbone"})
+
+    def image_side(self, records: int) -> int:
+        """Finer detail pays only when there are enough records to learn it from."""
+        return 48 if records >= MANY_IMAGES else 32
 
     def build(self, blueprint: Blueprint, module: nn.Module | None) -> Networks:
         sizes = blueprint.kept_sizes + blueprint.hidden_sizes
@@ -40,10 +47,11 @@ class Code(Method):
         coder, service = networks.encoder, networks.service
         assert isinstance(coder, Coder) and isinstance(service, NearestRow)
         if "search" not in task.cache:
-            train_estimator(coder.estimator, task)
+            evened = _evened(task)
+            train_estimator(coder.estimator, evened)
             if coder.content:
                 _fit_content(coder.content, task)
-            task.cache["search"] = Search(Quantiser(_problem(coder, task)), task)
+            task.cache["search"] = Search(Quantiser(_problem(coder, evened)), task)
         search: Search = task.cache["search"]
         search.task = task
         chosen = search.best(task.settings.max_leak)
@@ -62,6 +70,24 @@ class Code(Method):
 
     def unfiltered(self, networks: Networks) -> nn.Module:
         return networks.get_submodule("encoder.estimator")
+
+
+def _evened(task: Task) -> Task:
+    """Small hidden classes weigh more, or they would be the ones to pay for the privacy.
+
+    Weighing by one secret would distort the code shares of another, so several get no weights.
+    """
+    if len(task.blueprint.hidden) > 1:
+        return task
+    classes, size = task.train.hidden[:, 0], task.blueprint.hidden_sizes[0]
+    mass = np.bincount(classes[classes >= 0], task.train.weights[classes >= 0], size) + 1e-9
+    factors = np.minimum(np.sqrt(mass.max() / mass), MOST_EVENING)
+    factors = np.append(factors / np.average(factors, weights=mass), 1).astype(np.float32)
+    train, validation = (
+        replace(part, weights=part.weights * factors[part.hidden[:, 0]])
+        for part in (task.train, task.validation)
+    )
+    return replace(task, train=train, validation=validation)
 
 
 def _fit_content(content: Content, task: Task) -> None:
@@ -113,9 +139,10 @@ def _decision_costs(attribute: Attribute) -> Tensor:
 def _scores(quantiser: Quantiser, chosen: Candidate, task: Task) -> Tensor:
     """K × kept classes: each code's mean estimate, corrected by the validation labels."""
     size, sizes = len(chosen.book), task.blueprint.kept_sizes
-    estimated = quantiser.means(chosen.codes, size).kept
-    members = quantiser.indicators(chosen.codes[-len(task.validation) :], size)
-    members *= torch.tensor(task.validation.weights).float()
+    weights = np.concatenate([task.train.weights[:CACHED_RECORDS], task.validation.weights])
+    members = quantiser.indicators(chosen.codes, size) * torch.tensor(weights).float()
+    estimated = members @ quantiser.problem.kept.T / members.sum(1, keepdim=True)
+    members = members[:, -len(task.validation) :]
     blocks = []
     for i, block in enumerate(estimated.split(sizes, 1) if sizes else ()):
         labels = quantiser.indicators(torch.tensor(task.validation.kept[:, i]), sizes[i])

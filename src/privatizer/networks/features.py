@@ -115,10 +115,5 @@ def features_for(spec: Spec, extra: int = 0) -> Pixels | Standardised | OneHot:
     return Pixels(spec.size) if isinstance(spec, ImageSpec) else Standardised(spec.shape)
 
 
-def has_channels_last(shape: tuple[int, ...]) -> bool:
-    """True of 32 × 32 × 3, but not of a square grid with many channels, such as 128 × 4 × 4."""
-    return has_channels_last(shape) and shape[1] != shape[2]
-
-
 def _tamed(x: Tensor) -> Tensor:
     return torch.where(x.abs() < math.inf, x, 0).clamp(-LIMIT, LIMIT)
