@@ -1,5 +1,6 @@
 """Everything before training: checks, the split, the plan of the proof, and preprocessing."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +32,7 @@ FEWEST_RECORDS, FEWEST_GROUPS = 10, 5
 FEWEST_TO_DESCRIBE = 100
 """With fewer records, a release that describes them would describe individuals."""
 LARGEST_RELEASE_SIDE = 256
+MOST_PLANNED_CODES = 16
 RETAINING_SHARE = 1 / 3
 """More held-out records certify more codes."""
 ALWAYS_READ = {"method", "max_leak", "image_size", "seed"}
@@ -83,8 +85,8 @@ def prepare(
             "If its records are independent after all, list it under --ignore."
         )
     hidden = roles.hidden(labels, slice(None))
-    for name in roles.keep:
-        roles.attribute(name, labels, slice(None))  # a bad label must not wait for the images
+    kept = [roles.attribute(name, labels, slice(None)) for name in roles.keep]
+    outcomes = max(2, math.prod(4 if a.edges else len(a.classes) for a in kept))
     groups, pixels = roles.groups(labels), None
     if is_pixels(source.records):
         side = settings.image_size or method.image_side(len(source))
@@ -107,7 +109,7 @@ def prepare(
     if settings.method == "code":
         for attribute, proof in zip(hidden, proofs, strict=True):
             notes.append(_outlook(attribute, proof, "groups" if grouped else "records"))
-    held, strata = _hold_out(groups[order], classes, hidden, proofs, settings, method)
+    held, strata = _hold_out(groups[order], classes, hidden, proofs, outcomes, settings, method)
     if len(roles.consent):  # they are no evidence of a leak, but they are of what is kept
         people = cells.categories(labels[roles.keep[-1]])[0][order]
         held |= (strata < 0) & splits.choose(groups[order], people, method.held_out)
@@ -189,6 +191,7 @@ def _hold_out(
     classes: np.ndarray,
     hidden: list[Attribute],
     proofs: list[Proof],
+    outcomes: int,
     settings: Settings,
     method: Method,
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -198,9 +201,10 @@ def _hold_out(
     sample of another, and a number's bins are not known until the training records are.
     """
     stratified = len(hidden) == 1 and hidden[0].edges is None and proofs[0].counts.min() >= 2
-    codes = 4 if settings.method == "code" and not settings.retain else 64
+    needed = min(outcomes, MOST_PLANNED_CODES) if settings.method == "code" else 2
+    wanted = 2 * needed if settings.method == "code" and not settings.retain else 64
     allowed = RETAINING_SHARE if settings.retain else method.held_out
-    plans = [proof.held_out(codes, allowed, stratified) for proof in proofs]
+    plans = [proof.held_out(needed, wanted, allowed, stratified) for proof in proofs]
     group, strata = splits.group_classes(
         groups, classes[:, 0] if stratified else classes.max(1).clip(max=0)
     )

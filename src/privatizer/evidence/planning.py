@@ -1,8 +1,8 @@
 """How many records the proof needs, worked out from class counts before any training."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 
@@ -51,8 +51,11 @@ class Proof:
         small = order[self.counts[order] < self.records_needed]
         return (order[:1] if self.feasible or not len(small) else small).tolist()
 
-    def held_out(self, codes: int, share: float, stratified: bool) -> np.ndarray:
-        """Records to hold out of each class: `share` of all at most, unless the proof needs more."""
+    def held_out(self, needed: int, wanted: int, share: float, stratified: bool) -> np.ndarray:
+        """Records to hold out of each class: `share` of all at most, unless the proof needs more.
+
+        The task has `needed` outcomes, each of which takes a code, and `wanted` codes would be of use.
+        """
         if not self.feasible:  # no use starving the training
             return np.minimum(np.ceil(self.counts * UNPROVABLE_SHARE).astype(int), self.counts // 2)
         least = np.ceil(self.counts * LEAST_SHARE).astype(int)
@@ -62,15 +65,15 @@ class Proof:
             ladder = [np.minimum(np.maximum(level, least), most) for level in levels]
         else:
             ladder = [(self.counts * s).astype(int) for s in np.arange(2, 11) * MOST_SHARE / 10]
-        for sizes, following in pairwise(ladder):
-            spent = following.sum() > share * self.counts.sum()
-            if not (spent or self.floor(sizes, codes) <= COMFORTABLE * self.budget):
-                continue
-            if self.floor(sizes) <= NECESSARY * self.budget:
-                return sizes
-            if (sizes == most)[self.counts.argmin()] and spent:
-                return sizes
-        return ladder[-1]
+        spare = [sizes for sizes in ladder if sizes.sum() <= share * self.counts.sum()] or ladder[:1]
+        comfortable = self._first_to_reach(spare, wanted, COMFORTABLE)
+        return np.maximum(comfortable, self._first_to_reach(ladder, needed, NECESSARY))
+
+    def _first_to_reach(self, ladder: list[np.ndarray], codes: int, part: float) -> np.ndarray:
+        """The fewest records that take only this part of the budget, or nearly the least possible."""
+        goal = max(part * self.budget, 1.08 * self.floor(ladder[-1], codes))
+        step = bisect_left(ladder, True, key=lambda sizes: self.floor(sizes, codes) <= goal)
+        return ladder[min(step, len(ladder) - 1)]
 
     def forecast(self, sizes: np.ndarray, draws: np.ndarray) -> float:
         """The leak that a search should hold within the budget.

@@ -49,7 +49,7 @@ def train_estimator(estimator: Estimator, task: Task) -> None:
     enough = math.ceil(FEWEST_STEPS / math.ceil(len(train) / backbone.batch_size))
     deep = backbone.convolutional  # augmentation, and not early stopping, restrains these
     step = Step(backbone.parameters(), loss, 1, backbone.rate, backbone.decay, orthogonal=deep)
-    epochs = task.settings.epochs or max(backbone.epochs, min(enough, MOST_EPOCHS))
+    epochs = task.settings.epochs or max(backbone.epochs_for(len(train)), min(enough, MOST_EPOCHS))
     batch_size = backbone.batch_size * (2 if len(train) > 100 * backbone.batch_size else 1)
     stage = Stage("Learning the attributes", [backbone], [step], epochs, batch_size)
     stage = replace(stage, anneal=True, half=deep and backbone.half, validate=None if deep else validation_loss)

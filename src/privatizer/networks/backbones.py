@@ -31,6 +31,9 @@ class Backbone(nn.Module):
     def forward(self, x: Tensor, augment: bool = False) -> Tensor:
         raise NotImplementedError
 
+    def epochs_for(self, records: int) -> int:
+        return self.epochs
+
 
 class Tokens(Features):
     """A table's cells as tokens (a category, or a number's bin), and its numbers smoothly scaled.
@@ -146,6 +149,10 @@ class ImageBackbone(Backbone):
             return even + mirror[:, None] * odd
         (even, odd), (mirrored_even, mirrored_odd) = self._halves(x), self._halves(x.flip(3))
         return (even + odd + mirrored_even - mirrored_odd) / 2
+
+    def epochs_for(self, records: int) -> int:
+        """A few images are soon learned by heart, and very many need few passes."""
+        return self.epochs if records < 3000 else int(np.clip(520_000 // records, 12, 36))
 
     def _halves(self, x: Tensor) -> tuple[Tensor, ...]:
         x = x - x.mean((1, 2, 3), keepdim=True)
