@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 from pydantic import BaseModel
+from sklearn.utils.validation import check_is_fitted
 
 from privatizer import fitting, progress
 from privatizer.data import cells
@@ -116,7 +117,9 @@ def bounds(
 
 def estimated_bounds(prepared: Prepared) -> Bounds:
     """The lemmas, from all the labels and from an estimate of p(u,s|x) on the held-out records."""
-    return tradeoff_bounds(_table(prepared), _information(prepared, prepared.manifest.blueprint.inputs))
+    return tradeoff_bounds(
+        _table(prepared), _information(prepared, prepared.manifest.blueprint.inputs)
+    )
 
 
 def _attributes(prepared: Prepared) -> tuple[Attribute, Attribute]:
@@ -172,8 +175,9 @@ def _information(prepared: Prepared, inputs: Spec) -> Information:
 
 def _opened(model: str | Path | Privatizer, number: int) -> tuple[str, Model]:
     if isinstance(model, Privatizer):
-        return f"Model {number}", model.fitted
-    return str(model), Privatizer.load(model).fitted
+        check_is_fitted(model)
+        return f"Model {number}", model.model_
+    return str(model), Privatizer.load(model).model_
 
 
 def _point(label: str, model: Model, prepared: Prepared, raw: Information) -> MeasuredPoint:

@@ -25,7 +25,7 @@ STEPS_A_ROUND = {True: 300, False: 1000}
 """By whether the classifiers are convolutional."""
 FEWEST_EPOCHS, MOST_EPOCHS = 3, 100
 TOLERANCE = 0.1
-"""A round that misses k by no more than this part of it is the last."""
+"""A round that misses k by no more than this part of it, or than a standard error, is the last."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,9 @@ class StochasticFilter(Method):
             figures[f"{name}: standard error of I(S;Y)"] = score.nats.error
         for score, raw in zip(kept, raw_scores(networks, task, held_out)[0], strict=True):
             figures |= _accuracies(score, "retrained")
-            figures[f"{score.attribute.name}: I(U;X|Y) on held-out records, nats"] = lost(raw, score)
+            figures[f"{score.attribute.name}: I(U;X|Y) on held-out records, nats"] = lost(
+                raw, score
+            )
         return [Figure(name=name, value=value) for name, value in figures.items()]
 
 
@@ -132,12 +134,13 @@ def _rounds(
     for number in range(1, MOST_ROUNDS + 1):
         task.trainer.run(game.round(epochs), task.train)
         kept, hidden = Panel(networks, task, existing).scores()
-        leaked = max(score.nats.value for score in hidden)
+        worst = max((score.nats for score in hidden), key=lambda found: found.value)
+        leaked = worst.value
         progress.say(f"Round {number}: I(S;Y) is {leaked:.3f} nats on validation records.")
         passed = 1.0 if leaked <= nats else nats / leaked
         useful = passed * sum(score.nats.value for score in kept)
         rounds.append(_Round(copy.deepcopy(networks.state_dict()), passed, useful))
-        if abs(leaked - nats) <= TOLERANCE * nats:
+        if abs(leaked - nats) <= max(TOLERANCE * nats, worst.error):
             break
         for budget, score in zip(game.budgets, hidden, strict=True):
             budget.target += nats - score.nats.value
@@ -146,4 +149,7 @@ def _rounds(
 
 def _accuracies(score: Score, adapted: str) -> dict[str, float]:
     start = f"{score.attribute.name}: {f'top-{score.top} ' if score.top > 1 else ''}accuracy of the"
-    return {f"{start} fixed classifier": score.fixed, f"{start} {adapted} classifier": score.adapted}
+    return {
+        f"{start} fixed classifier": score.fixed,
+        f"{start} {adapted} classifier": score.adapted,
+    }

@@ -38,11 +38,18 @@ class Budget(nn.Module):
         for name, value in (("prior", prior), ("trust", 1), ("target", nats)):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
 
-    def forward(self, logits: Tensor, weights: Tensor) -> Tensor:
-        """I(S;Y) is the mean of KL(p_η(S|Y) ‖ p(S))."""
-        posterior = self.prior + self.trust * (logits - self.prior)
-        leaked = divergence(posterior, self.prior[None]) @ weights / weights.sum().clamp(min=1e-6)
-        return (leaked - self.target).relu().square()
+    def forward(self, logits: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
+        """I(S;Y) is the mean of KL(p_η(S|Y) ‖ p(S)), over the records whose class is known.
+
+        Its gradient is that of log p_η(s|Y) at the true class. The divergence's own gradient would
+        only make this one adversary unsure, and would count noise as a leak.
+        """
+        weights = weights * (classes >= 0)
+        weights = weights / weights.sum().clamp(min=1e-6)
+        posterior = (self.prior + self.trust * (logits - self.prior)).log_softmax(1)
+        leaked = divergence(posterior.detach(), self.prior[None]) @ weights
+        read = posterior.gather(1, classes.clamp(min=0)[:, None])[:, 0] @ weights
+        return (leaked + (read - read.detach()) - self.target).relu().square()
 
 
 class Game:
@@ -71,7 +78,7 @@ class Game:
         learners = [(networks.adversary.body, self._attack), (networks.service.body, self._serve)]
         learners += [(self.surrogate, self._imitation)] if self.surrogate else []
         steps = [Step(n.parameters(), loss, 1, CLASSIFIER_RATE, 0.05) for n, loss in learners]
-        steps[0].orthogonal = True
+        steps[0].orthogonal, steps[0].repeats = True, 1 + networks.adversary.convolutional
         steps.append(Step(networks.encoder.parameters(), self._objective, rate=FILTER_RATE))
         modules = [networks.encoder, *self.budgets, *(network for network, _ in learners)]
         stage = self._stage("Training the filter", modules, steps, epochs)
@@ -95,7 +102,7 @@ class Game:
         )
         blocks = self.networks.adversary.body(filtered).split(self.hidden_sizes, 1)
         excess = sum(
-            budget(logits, batch.weights * (classes >= 0))
+            budget(logits, classes, batch.weights)
             for budget, logits, classes in zip(self.budgets, blocks, batch.hidden.T, strict=True)
         )
         return torch.as_tensor(lost + self.weight * excess)
@@ -142,7 +149,9 @@ class Game:
         sizes: Sequence[int] = self.hidden_sizes
         said = probabilities(evaluate(self.networks.adversary, checks.x), sizes).split(sizes, 1)
         for budget, block, classes in zip(self.budgets, said, checks.hidden.T, strict=True):
-            found = reading(block[None].numpy(), budget.prior.cpu().numpy(), classes, checks.weights)
+            found = reading(
+                block[None].numpy(), budget.prior.cpu().numpy(), classes, checks.weights
+            )
             budget.trust.lerp_(budget.trust.new_tensor(max(LEAST_TRUST, *found.calibration())), 0.5)
 
 

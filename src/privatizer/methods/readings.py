@@ -46,7 +46,9 @@ class Reading:
             posterior = self._posterior(trust)
             expected = (self.evidence * np.exp(posterior)).sum(2)
             slope = (expected - self._of_truth(self.evidence)) @ self.weights
-            return -self._of_truth(posterior) @ self.weights + 1e-4 * trust @ trust, slope + 2e-4 * trust
+            return -self._of_truth(
+                posterior
+            ) @ self.weights + 1e-4 * trust @ trust, slope + 2e-4 * trust
 
         count = len(self.evidence)
         return minimize(loss, np.full(count, 1 / count), jac=True, bounds=[(0, 2)] * count).x
@@ -92,7 +94,9 @@ def read(readers: Sequence[Reader], task: Task, examples: Examples) -> list[Read
     ]
 
 
-def reading(said: np.ndarray, prior: np.ndarray, classes: np.ndarray, weights: np.ndarray) -> Reading:
+def reading(
+    said: np.ndarray, prior: np.ndarray, classes: np.ndarray, weights: np.ndarray
+) -> Reading:
     """From probabilities, classifiers × N × classes."""
     known = classes >= 0
     evidence = np.log(said[:, known].clip(LEAST_PROBABILITY)) - prior

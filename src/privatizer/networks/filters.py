@@ -20,7 +20,7 @@ from privatizer.networks.xception import Xception
 UNET_WIDTH, DENSE_WIDTH = 16, 128
 DENSE_NOISE = 8
 LEAST_SPREAD = 0.05
-"""Of the noise on each number, in its own spreads. Without it, shrinking would pass for hiding."""
+"""Of the noise on each feature. Without it, shrinking a detail would pass for hiding it."""
 COPY = 2.0
 """The logit with which an untrained filter prefers its input to its proposal."""
 OUTLIERS = 4
@@ -66,13 +66,15 @@ class Filter(Encoder):
 
 class ImageFilter(Filter):
     def __init__(self, features: Pixels, width: int | None) -> None:
-        unet = UNet(features.shape, 4, width or UNET_WIDTH)
-        super().__init__(features, unet.noise_width)
+        unet = UNet(features.shape, 5, width or UNET_WIDTH)
+        super().__init__(features, unet.noise_width + features.width)
         self.unet = unet
 
     def draw(self, features: Tensor, noise: Tensor) -> Tensor:
-        proposal, gate = self.unet(features, noise).split(3, 1)
-        return _blend(features, proposal.tanh(), gate)
+        inner, outer = noise.split([self.unet.noise_width, self.features.width], 1)
+        proposal, gate, spread = self.unet(features, inner).split([3, 1, 1], 1)
+        grain = _spread(spread - 1) * outer.unflatten(1, self.features.shape)
+        return (_blend(features, proposal.tanh(), gate) + grain).clamp(-1, 1)
 
 
 class ArrayFilter(Filter):
@@ -220,7 +222,11 @@ def _blend(x: Tensor, proposal: Tensor, gate: Tensor) -> Tensor:
 def _numbers(x: Tensor, said: Tensor, noise: Tensor) -> Tensor:
     """`said` holds a proposal, a gate and a spread of noise for each number."""
     proposal, gate, spread = said.chunk(3, 1)
-    return _blend(x, proposal, gate) + (LEAST_SPREAD + functional.softplus(spread - COPY)) * noise
+    return _blend(x, proposal, gate) + _spread(spread) * noise
+
+
+def _spread(said: Tensor) -> Tensor:
+    return LEAST_SPREAD + functional.softplus(said - COPY)
 
 
 def _category(scores: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The three experiments of Bertran et al. (2019): a table over k, and its plot against the bounds."""
+"""The three experiments of Bertran et al. (2019): a table over k, and a plot with the bounds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,7 +60,7 @@ def emotion(full: bool, data: Path) -> Experiment:
 
 
 def identity(full: bool, data: Path) -> Experiment:
-    nats = [0.5, 0.4, 0.3, 0.2, 0.1, 0.05] if full else [0.2, 0.1, 0.05]
+    nats = [0.5, 0.4, 0.3, 0.2, 0.1, 0.05] if full else [0.1, 0.05]
     return _experiment(open_source(data / "identity.csv"), "subject", "gender", nats, full)
 
 
@@ -68,7 +68,7 @@ def consent(full: bool, data: Path) -> Experiment:
     source = open_source(data / "identity.csv")
     people, names = cells.categories(cells.column(source.labels, "subject"))
     most = np.argsort(-np.bincount(people[people >= 0]), kind="stable")[:CONSENTING]
-    nats = [3, 1, 0.5, 0.2] if full else [1, 0.5, 0.2]
+    nats = [3, 1, 0.5, 0.2] if full else [0.5, 0.2]
     return _experiment(source, None, "subject", nats, full, listed=[names[i] for i in most])
 
 
@@ -81,7 +81,7 @@ def _experiment(
     group: str | None = None,
     listed: Sequence[str] = (),
 ) -> Experiment:
-    side, width, epochs = (64, 16, 100) if full else (32, 8, None)
+    side, width, epochs = (64, 16, 100) if full else (16, 8, None)
     estimator = Privatizer("filter", image_size=side, width=width, epochs=epochs, consent=listed)
     prepared = estimator.prepare(source, keep, hide, group)
     protocol = Protocol(

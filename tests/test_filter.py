@@ -1,0 +1,206 @@
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from torch import nn
+
+from privatizer import InputError, Privatizer, fitting
+from privatizer.data.inputs import ArraySpec, ImageSpec
+from privatizer.data.sources import open_source
+from privatizer.methods.filter_game import Budget
+from privatizer.methods.readings import reading
+from privatizer.methods.service import open_service
+from privatizer.networks.filters import Classifier, filter_for
+from privatizer.theory import mutual_information
+from privatizer.training.loop import Trainer
+
+
+def vectors(count, seed=0):
+    """The first number shows the kept label, and the second the hidden one."""
+    rng = np.random.default_rng(seed)
+    kept, hidden = rng.integers(2, size=(2, count))
+    x = np.column_stack([3 * kept, 3 * hidden, 0 * kept]) + rng.normal(size=(count, 3))
+    return x.astype(np.float32), kept, hidden
+
+
+def table(count, seed=0):
+    x, kept, hidden = vectors(count, seed)
+    return pl.DataFrame({
+        "score": x[:, 0],
+        "hours": (10 * x[:, 2] + 40).round().astype(int),
+        "role": np.where(x[:, 1] > 1.5, "nurse", "clerk"),
+        "paid": np.where(kept, "yes", "no"),
+        "sex": np.where(hidden, "f", "m"),
+    })  # fmt: skip
+
+
+def task_for(data, kept, hidden, **parameters):
+    estimator = Privatizer("filter", **parameters)
+    prepared = estimator.prepare(open_source(data), kept, hidden, None)
+    return prepared, fitting.make_task(prepared, Trainer(), estimator.service)
+
+
+def service_for(data, kept, hidden, service):
+    task = task_for(data, kept, hidden, service=service)[1]
+    filter = filter_for(task.blueprint.inputs, None)
+    task.adapt(filter)
+    return open_service(task, filter), task
+
+
+def linear(weights, bias):
+    module = nn.Linear(len(weights), 2)
+    module.weight.data = torch.tensor([[0.0] * len(weights), weights])
+    module.bias.data = torch.tensor([0.0, bias])
+    return module
+
+
+def score_graph(path):
+    """A service in ONNX that reads the column `score`, and gives probabilities."""
+    onnx = pytest.importorskip("onnx")
+    text = """<ir_version: 8, opset_import: ["" : 17]>
+    service (float[n, 1] score, string[n, 1] role) => (float[n, 2] chances)
+    <float[1, 2] w = {0, 3}, float[2] b = {0, -4.5}>
+    { logits = Gemm(score, w, b)  chances = Softmax(logits) }"""
+    onnx.save(onnx.parser.parse_model(text), path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("filter")
+    service = score_graph(folder / "service.onnx")
+    model = Privatizer("filter", nats=0.1, epochs=12, width=32, service=service, accept_leak=0.5)
+    model.fit(table(3000), "paid", sensitive_features="sex").save(folder / "model")
+    return model, folder
+
+
+def test_a_table_meets_its_budget_and_suits_an_unchanged_service(fitted):
+    model, fresh = fitted[0], table(6000, seed=1)
+    release, figures = model.transform(fresh.drop("paid", "sex")), model.evidence_.figures
+
+    def leak(frame):
+        counts = frame.with_columns(sex=fresh["sex"]).group_by("role", "sex").len()
+        return mutual_information(counts.sort("role", "sex")["len"].to_numpy().reshape(2, 2))
+
+    assert leak(fresh) > 0.4
+    assert leak(release) < 0.15
+    assert figures["sex: I(S;Y) on held-out records, nats"] == pytest.approx(0.1, abs=0.05)
+    accuracy = ((release["score"] > 1.5) == (fresh["paid"] == "yes")).mean()
+    assert accuracy > 0.8
+    assert figures["paid: accuracy of the fixed classifier"] == pytest.approx(accuracy, abs=0.04)
+    found = model.evidence_.hide["sex"]
+    assert found.repeated[16].value > found.attack + 0.05
+
+
+def test_a_table_keeps_its_columns_types_and_ranges(fitted):
+    known, fresh = table(3000), table(500, seed=1).drop("paid", "sex")
+    release = fitted[0].transform(fresh.with_columns(role=None, hours=10_000))
+    assert release.columns == ["score", "hours", "role"]
+    assert release["hours"].dtype == pl.Int64
+    assert set(release["role"]) <= {"clerk", "nurse"}
+    assert known["hours"].min() < release["hours"].min() <= release["hours"].max()
+    assert release["hours"].max() < known["hours"].max()
+
+
+def test_noise_differs_between_calls_and_between_processes(fitted):
+    code = (
+        "import sys, torch; from privatizer import Privatizer; torch.manual_seed(0); "
+        "model = Privatizer.load(sys.argv[1]).model_; print(model.run(model.blank(50)).tolist())"
+    )
+    model, releases = fitted[0].model_, []
+    for _ in range(2):
+        torch.manual_seed(0)
+        releases.append(str(model.run(model.blank(50)).tolist()))
+    command = [sys.executable, "-c", code, fitted[1] / "model"]
+    releases.append(subprocess.check_output(command, text=True).strip())
+    assert len(set(releases)) == 3
+
+
+def test_the_leak_falls_with_k_and_a_module_is_neither_changed_nor_stored():
+    service = linear([3.0, 0.0, 0.0], -4.5)
+    prepared, task = task_for(*vectors(2500), epochs=15, width=32, service=service)
+    x, kept, hidden = vectors(5000, seed=1)
+    separations = []
+    for nats in (0.25, 0.02):
+        settings = task.settings.model_copy(update={"nats": nats})
+        task.blueprint = task.blueprint.model_copy(update={"settings": settings})
+        trained = fitting.train(prepared, task)
+        release = trained.model.run(x)
+        separations.append(max(abs(np.corrcoef(column, hidden)[0, 1]) for column in release.T))
+        assert np.mean((release[:, 0] > 1.5) == kept) > 0.8
+    assert separations[1] < 0.35 < separations[0] < abs(np.corrcoef(x[:, 1], hidden)[0, 1])
+    assert service.weight.requires_grad and service.weight[1, 0] == 3
+    assert b"module" not in trained.stored.weights
+
+
+@pytest.mark.parametrize("shape", [(12, 20, 3), (5,), (3, 21), (2, 3), (2, 9, 13), (9, 13, 2)])
+def test_a_filter_keeps_the_shape_and_an_erased_record_leaves_no_trace(shape):
+    torch.manual_seed(0)
+    image = shape == (12, 20, 3)
+    filter = filter_for(ImageSpec(size=shape[:2]) if image else ArraySpec(shape=shape), 4).eval()
+    x = torch.randint(256, (6, *shape), dtype=torch.uint8) if image else torch.randn(6, *shape)
+    noise = torch.randn(6, *filter.noise_shape)
+    release = filter(x, noise)
+    assert (release.shape, release.dtype) == (x.shape, x.dtype)
+    assert np.corrcoef(release.detach().flatten(), x.flatten())[0, 1] > 0.9
+    assert Classifier(filter.features, 7)(release).shape == (6, 7)
+    filter.erased.fill_(1)
+    assert torch.equal(filter(x, noise), filter(x.flip(0), noise))
+
+
+def test_the_exported_filter_takes_noise_and_agrees(fitted, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    model = fitted[0].model_
+    x = torch.tensor(model.manifest.encode(table(200, seed=1)))
+    noise = torch.randn(200, *model.networks.encoder.noise_shape)
+    torch.onnx.export(model.networks.encoder, (x, noise), tmp_path / "f.onnx", verbose=False)
+    session = runtime.InferenceSession(tmp_path / "f.onnx")
+    (found,) = session.run(None, {"x": x.numpy(), "noise": noise.numpy()})
+    assert np.isclose(found, model.networks.encoder(x, noise), atol=1e-4).mean() > 0.995
+
+
+def test_a_module_gets_a_table_in_its_own_units_with_indicators():
+    service, task = service_for(table(400), "paid", "sex", linear([3.0, 0.01, 0.0, 1.0], -5))
+    rows = task.blueprint.inputs.decode(task.train.x[:])
+    logit = 3 * rows["score"] + 0.01 * rows["hours"] + (rows["role"] == "nurse") - 5
+    found = service.read(torch.tensor(task.train.x[:]))[:, 1]
+    assert found.numpy() == pytest.approx(1 / (1 + np.exp(-logit.to_numpy())), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("service", "message"),
+    [
+        (nn.Linear(4, 2), "It receives float32, records × 3"),
+        (nn.Linear(3, 5), "must return records × 2"),
+        (linear([-3.0, 0.0, 0.0], 4.5), "classes must be in order"),
+        ("missing.onnx", "Cannot open the service"),
+        (len, "must be a PyTorch module"),
+    ],
+)
+def test_a_service_that_does_not_fit_is_refused(service, message):
+    if isinstance(service, str):
+        pytest.importorskip("onnxruntime")
+    with pytest.raises(InputError, match=message):
+        service_for(*vectors(300), service)
+
+
+def test_information_of_an_overconfident_classifier_is_that_of_its_channel():
+    rng = np.random.default_rng(0)
+    classes = rng.integers(2, size=40_000)
+    said = np.where(np.eye(2)[classes ^ (rng.random(40_000) < 0.2)], 0.999, 0.001)
+    found = reading(said[None], np.log([0.5, 0.5]), classes, np.ones(40_000))
+    exact = mutual_information([[4, 1], [1, 4]])
+    assert found.information(found.calibration()).value == pytest.approx(exact, abs=0.01)
+    assert found.information(np.ones(1)).value == 0
+    assert found.accuracy(0, top=1) == pytest.approx(0.8, abs=0.01)
+
+
+def test_the_penalty_is_the_squared_excess_and_skips_unknown_classes():
+    logits = torch.tensor([[0.8, 0.2], [0.2, 0.8], [0.999, 0.001]]).log()
+    given = logits, torch.tensor([0, 1, -1]), torch.ones(3)
+    excess = mutual_information([[4, 1], [1, 4]]) - 0.05
+    assert Budget(np.log([0.5, 0.5]), 0.05)(*given) == pytest.approx(excess**2, rel=1e-4)
+    assert Budget(np.log([0.5, 0.5]), 0.2)(*given) == 0
