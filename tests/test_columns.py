@@ -149,13 +149,24 @@ def test_free_text_is_told_from_names_and_categories():
     assert free_text_columns(frame) == ["review", "chinese"]
 
 
+def test_a_stray_word_is_placed_in_the_whole_table_not_among_the_training_rows():
+    frame = pl.DataFrame({"pay": [*map(str, range(90)), "about 7", *map(str, range(9))]})
+    with pytest.raises(InputError, match="data row 91: 'about 7'"):
+        fit_table(frame, {}, np.arange(0, 100, 2))
+
+
+def test_rows_outside_training_leave_no_trace_in_the_encoding():
+    training = np.arange(0, 200, 2)
+    assert fit_table(people(), {}, training) == fit_table(people()[training], {})
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda frame: frame.select("age"), "no column 'pay', one of the 5"),
         (lambda frame: frame.with_columns(age=pl.lit("old")), "'age', data row 1: 'old'"),
         (lambda frame: frame.with_columns(city=3), "none that the model knows"),
-        (lambda frame: frame.with_columns(joined=45000), "is not a date"),
+        (lambda frame: frame.with_columns(joined=45000), "day numbers"),
         (lambda frame: frame.with_columns(age="joined"), "holds dates"),
     ],
 )

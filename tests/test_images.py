@@ -15,6 +15,7 @@ from privatizer.data.images import (
     resolve_paths,
     typical_size,
 )
+from privatizer.data.sources import open_source
 from privatizer.errors import InputError
 
 
@@ -98,6 +99,43 @@ def test_a_folder_lists_its_images_and_nothing_else(tmp_path):
     (tmp_path / "phone.HEIC").touch()
     with pytest.raises(InputError, match=r"phone\.HEIC"):
         list_images(tmp_path)
+
+
+def touched(folder, names):
+    for name in [*names, ".DS_Store", "Thumbs.db", "README.txt"]:
+        (folder / name).touch()
+    return [folder / name for name in names]
+
+
+@pytest.mark.parametrize("dropped", ["", ".jpg", ".jpg.chip.jpg"])
+def test_labels_that_name_their_files_may_come_in_any_order(tmp_path, dropped):
+    stems = ["61_1_20170109", "24_0_1_20170116 ", "9_1_2_20161219", "30_0_0_20170117"]
+    paths = touched(tmp_path, [f"{stem}.jpg.chip.jpg" for stem in stems])[:3]
+    labels = {"age": [61, 24, 9], "image": [path.name.removesuffix(dropped) for path in paths]}
+    source = open_source(tmp_path, labels)
+    assert source.records == paths
+    assert source.labels["age"].to_list() == [61, 24, 9]
+
+
+def test_numbered_images_follow_their_numbers_but_not_a_class(tmp_path):
+    paths = touched(tmp_path, [f"{i}.png" for i in range(12)])
+    classes = [0, 1] * 6
+    assert open_source(tmp_path, {"id": range(12), "sex": classes}).records == paths
+    assert open_source(tmp_path, {"sex": classes}).records == sorted(paths)
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({"id": ["a", "b", "e"]}, "row 3, 'e' fits 0 files"),
+        ({"id": ["a", "c", "b"]}, "row 2, 'c' fits 2 files"),
+        ({"id": ["a", "b"], "twin": ["b", "a"]}, "Any of the columns"),
+    ],
+)
+def test_names_that_do_not_settle_the_images_are_refused(tmp_path, labels, message):
+    touched(tmp_path, ["a.png", "b.png", "c.png", "c.jpg"])
+    with pytest.raises(InputError, match=message):
+        open_source(tmp_path, labels)
 
 
 def test_a_manifest_may_come_from_windows(tmp_path):

@@ -72,7 +72,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         ("", "is empty"),
         ("a,b\n", "no records"),
         ("a,b,a\n1,2,3\n", "2 columns named 'a'"),
-        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "line 3: 2 cells"),
+        ("a,b,c\n1,2,3\n4,5\n6,7,8\n", "line 3: 2 cells.*'4,5'"),
         ("a,b,c\n1,2,3\n4,5,6\n4,5,6,7\n", "line 4: 4 cells"),
         ('a,b\n1,x\n2,"open\n3,y\n', "line 3: a quoted cell"),
         ("39,Private\n50,State\n", "--columns a,b,c"),
@@ -98,6 +98,62 @@ def test_a_damaged_or_missing_file_is_named(tmp_path, name):
     (tmp_path / name).write_bytes(b"a,b\n\xff\xfe,1\n")
     with pytest.raises(InputError, match=name):
         read_table(tmp_path / name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_another_encoding_is_refused_with_the_cure(tmp_path, encoding):
+    path = tmp_path / "t.txt"
+    path.write_bytes(CLEAN.replace(",", "\t").encode(encoding))
+    with pytest.raises(InputError, match=r"t\.txt is not UTF-8.*Save it as 'CSV UTF-8'"):
+        read_table(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'n,x\n(3),"(1,200.5)"\n4,7.25\n',
+        "n,x\n3-,1200.5-\n4,7.25\n",
+        "n;x\n−3;1.200,5-\n4;7,25\n",
+    ],
+)
+def test_negative_numbers_may_be_written_as_in_accounts(tmp_path, text):
+    assert read_table(saved(tmp_path, text)).rows() == [(-3, -1200.5), (4, 7.25)]
+
+
+SALES = "shop,city,units,pay\n" + "".join(f"s{i},Lyon,{i},{i}.25\n" for i in range(1, 9))
+
+
+@pytest.mark.parametrize(
+    "last",
+    ["Total,,36,38.0", ",,,\nGrand Total:,,,38\n,,,", ",,36,38", "Razem,,36,38", "Mean,,4.5,4.75"],
+)
+def test_a_row_of_totals_is_refused(tmp_path, monkeypatch, last):
+    path = saved(tmp_path, SALES + last)
+    with pytest.raises(InputError, match="row of totals"):
+        read_table(path)
+    monkeypatch.setattr(delimited, "BLOCK", 1)
+    with pytest.raises(InputError, match="row of totals"):
+        list(stream_table(path))
+
+
+def test_a_workbook_with_totals_below_its_ids_is_refused(tmp_path):
+    rows = [["id", "pay"], *([i, 10.5] for i in range(8)), ["Total", 84]]
+    with pytest.raises(InputError, match="row of totals"):
+        read_table(workbook(tmp_path / "t.xlsx", data=rows))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SALES + "Total,Paris,3,2.5\n",
+        SALES + "s9,Lyon,36,2.5\n",
+        SALES + "s9,Lyon,9000,9000.5\n",
+        "surgery,days\n" + "Partial,3\nTotal,5\n" * 4,
+        "a,b,c\n1,1,0\n" + "0,0,1\n" * 6 + "1,1,0\n",
+    ],
+)
+def test_a_record_that_resembles_totals_is_kept(tmp_path, text):
+    assert read_table(saved(tmp_path, text)).height == text.count("\n") - 1
 
 
 def test_a_column_borrows_the_decimal_mark_of_its_table(tmp_path):

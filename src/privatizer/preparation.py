@@ -264,11 +264,11 @@ def _inputs(
     others = [
         found for name in roles.columns if (found := cells.find_column(records.columns, name))
     ]
-    frame = records.drop(others)[training]
-    texts = free_text_columns(frame) if backbone else []
+    frame = records.drop(others)
+    texts = free_text_columns(frame[training]) if backbone else []
     if backbone and not texts:
         raise InputError("--backbone needs a column of free text, and this table has none.")
-    table, left_out = fit_table(frame.drop(texts), secrets)
+    table, left_out = fit_table(frame.drop(texts), secrets, training)
     notes += [f"Column '{left.column}' is not an input: {left.reason}." for left in left_out]
     if not table.columns and not texts:
         raise InputError(

@@ -20,7 +20,8 @@ _SHEET_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#nul
 GAPS = frozenset(("", "?", "na", "n/a", "nan", "null", "<na>", "nat", "\\n", *_SHEET_ERRORS))
 # Among words these can be answers (religion: none). Among numbers and dates they are gaps.
 _GAPS_AMONG_NUMBERS = GAPS | {"none", "-", "--", "–", "—", ".", "missing", "unknown"}
-_AMOUNT = r"^[-+(]?[$€£¥]? ?-?\d[\d.,' ]*[%$€£¥)-]?$"  # $1,200 or 12% or (5.0)
+_AMOUNT = r"^[-+(]?[$€£¥]? ?-?\d[\d.,' ]*[%$€£¥)-]?$"  # $1,200 or 12% or ($5)
+_NEGATIVE = r"^(?:\((\d[\d.,' ’]*)\)|(\d[\d.,' ’]*)-)$"  # (5.0) or 5.0-, as in accounts
 _FEW_VALUES = 20
 _IS_NUMBER = re.compile(NUMBER).fullmatch
 
@@ -129,8 +130,9 @@ def is_gap(value_key: str) -> bool:
 
 
 def without_gaps(text: pl.Series) -> pl.Series:
-    """Text that should be numbers or dates, trimmed, with every spelling of a gap made null."""
+    """Text that should be numbers or dates: trimmed, with one minus sign and with gaps null."""
     cells = text.str.normalize("NFKC").str.strip_chars().str.replace("−", "-", literal=True)
+    cells = cells.str.replace(_NEGATIVE, "-${1}${2}")
     gaps = cells.str.to_lowercase().is_in(list(_GAPS_AMONG_NUMBERS))
     return cells.set(gaps.fill_null(False), None)
 

@@ -46,6 +46,12 @@ class Column(BaseModel):
                 f"Column {series.name!r} holds dates, but it held numbers when the model was "
                 "fitted. Save it as it was then."
             )
+        if self.kind == "date" and series.dtype.is_numeric() and cells.kind_of(series) == "number":
+            raise InputError(
+                f"Column {series.name!r} holds numbers such as {series.drop_nulls()[0]}, but it "
+                "held dates when the model was fitted. A spreadsheet's day numbers can count from "
+                "1900 or 1904: format the cells as dates and save it again."
+            )
         values = (cells.days if self.kind == "date" else cells.numbers)(series, start)
         return np.clip((values - self.center) / self.scale, -FARTHEST, FARTHEST)
 
@@ -128,18 +134,23 @@ class TableSpec(BaseModel):
 
 
 def fit_table(
-    frame: pl.DataFrame, secrets: Mapping[str, np.ndarray]
+    frame: pl.DataFrame,
+    secrets: Mapping[str, np.ndarray],
+    training: np.ndarray | slice = slice(None),
 ) -> tuple[TableSpec, list[LeftOut]]:
-    """Fit the encoding on training rows, and list the columns that it leaves out.
+    """Fit the encoding on the N `training` rows, and list the columns that it leaves out.
 
-    `secrets` maps each hidden attribute to its (N) class indices, -1 where unknown.
+    `secrets` maps each hidden attribute to their (N) class indices, -1 where unknown.
     """
-    fitted = [_fit_column(series, secrets) for series in frame.iter_columns()]
+    fitted = [_fit_column(series, secrets, training) for series in frame.iter_columns()]
     columns = [column for column in fitted if isinstance(column, Column)]
     return TableSpec(columns=columns), [left for left in fitted if isinstance(left, LeftOut)]
 
 
-def _fit_column(series: pl.Series, secrets: Mapping[str, np.ndarray]) -> Column | LeftOut:
+def _fit_column(
+    column: pl.Series, secrets: Mapping[str, np.ndarray], training: np.ndarray | slice
+) -> Column | LeftOut:
+    series = column[training]
     name, kind = series.name, cells.kind_of(series)
     if kind == "text" or kind == "empty":
         codes, names = cells.categories(series)
@@ -149,7 +160,7 @@ def _fit_column(series: pl.Series, secrets: Mapping[str, np.ndarray]) -> Column 
         commonest = np.sort(np.argsort(-counts, kind="stable")[:MAX_CLASSES])
         frequent = [names[i] for i in commonest if counts[i] >= MIN_ROWS]
         return Column(name=name, kind="category", categories=frequent)
-    values = cells.numbers(series)
+    values = cells.numbers(column)[training]  # read whole, so that an error names the right row
     known = ~np.isnan(values)
     codes = np.full(len(values), -1)
     distinct, codes[known] = np.unique(values[known], return_inverse=True)

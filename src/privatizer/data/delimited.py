@@ -104,8 +104,9 @@ class DelimitedFile:
                     if 0 < len(row) < named or "".join(row[width:]).strip():
                         raise InputError(
                             f"{self._path}, line {line}: {len(row)} cells where the table has "
-                            f"{width} columns. Complete or remove the line, and put quotes "
-                            f"around any cell that contains {self.separator!r}."
+                            f"{width} columns ({self.separator.join(row)[:40]!r}). Complete or "
+                            "remove the line, and put quotes around any cell that contains "
+                            f"{self.separator!r}."
                         )
                     rows.append((row + [""] * width)[:width])
                 line = lines_before + reader.line_num + 1

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from privatizer.data import cells
-from privatizer.data.images import IMAGE_SUFFIXES, list_images, resolve_paths
+from privatizer.data.images import IMAGE_SUFFIXES, list_images, match_stems, resolve_paths
 from privatizer.data.limits import MAX_WIDTH
 from privatizer.data.tables import TABLE_SUFFIXES, as_frame, read_table, stream_table
 from privatizer.errors import InputError
@@ -118,7 +118,7 @@ def _open_path(path: Path, labels: Any, names: Sequence[str] | None) -> Source:
     if path.is_dir():
         given = pl.DataFrame() if labels is None else _read_labels(labels)
         if (listed := _file_column(given)) is None:
-            return Source(list_images(path), pl.DataFrame())
+            return Source(match_stems(list_images(path), given), pl.DataFrame())
         try:
             return Source(resolve_paths(given[listed], path), pl.DataFrame())
         except InputError:

@@ -11,6 +11,7 @@ import polars as pl
 from privatizer.data.delimited import DelimitedFile
 from privatizer.data.dialect import check_distinct, check_width
 from privatizer.data.notation import Notation
+from privatizer.data.totals import refusing_totals
 from privatizer.data.workbook import read_workbook
 from privatizer.errors import InputError
 
@@ -33,8 +34,8 @@ def read_table(
         frames = list(blocks)
         if not any(frame.height for frame in frames):
             raise _no_records(path)
-        frame = pl.concat(frames, how="diagonal")
-        return notation.typed(frame)
+        (frame,) = _typed([pl.concat(frames, how="diagonal")], notation, path)
+        return frame
 
 
 def stream_table(
@@ -48,8 +49,8 @@ def stream_table(
     with _reading(path):
         blocks, notation = _open(path, names, None)
         empty = True
-        for block in blocks:
-            for batch in notation.typed(block).iter_slices(rows):
+        for block in _typed(blocks, notation, path):
+            for batch in block.iter_slices(rows):
                 empty = False
                 yield batch
         if empty:
@@ -78,7 +79,10 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        raise InputError(
+            f"{path} is not UTF-8 text. It may be UTF-16 or Windows-1252, as Excel's 'Unicode "
+            "Text' and plain 'CSV' are. Save it as 'CSV UTF-8' or as .xlsx."
+        ) from error
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     except pl.exceptions.PolarsError as error:
@@ -108,6 +112,13 @@ def _open(
     narrow = sum(map(bool, header)) <= _NARROW
     kept = _without_spacing(named, narrow) if records is None else _counted(named, records)
     return kept, Notation(str(path), semicolons=semicolons)
+
+
+def _typed(
+    blocks: Iterable[pl.DataFrame], notation: Notation, path: Path
+) -> Iterator[pl.DataFrame]:
+    typed = map(notation.typed, blocks)
+    return typed if path.suffix.lower() == ".parquet" else refusing_totals(typed, str(path))
 
 
 def _parquet_blocks(path: Path, cells: int = 8_000_000) -> Iterator[pl.DataFrame]:
