@@ -61,7 +61,9 @@ def ours(x, kept, secret, fresh, **settings):
 
 
 def adult():
-    known, fresh = (pd.read_csv(folder("SPLITS") / f"adult/{part}.csv") for part in ("fit", "fresh"))
+    known, fresh = (
+        pd.read_csv(folder("SPLITS") / f"adult/{part}.csv") for part in ("fit", "fresh")
+    )
     both = pd.get_dummies(pd.concat([known, fresh]).drop(columns=["income", "sex"])).astype(float)
     x, new = np.split(((both - both.mean()) / both.std()).to_numpy(), [len(known)])
     secret, new_secret = ((part["sex"] == "Male").to_numpy(float) for part in (known, fresh))

@@ -94,7 +94,9 @@ def make_images(number, side):
         blotches[:6] += 40 * kept[i] - 20
         image = Image.fromarray(blotches.clip(20, 235).astype(np.uint8)).resize((side, side))
         Image.fromarray((image + grain).clip(0, 255).astype(np.uint8)).save(directory / f"{i}.jpg")
-    table = pl.DataFrame({"path": [f"{i}.jpg" for i in range(number)], "kept": kept, "secret": secret})
+    table = pl.DataFrame(
+        {"path": [f"{i}.jpg" for i in range(number)], "kept": kept, "secret": secret}
+    )
     table.write_csv(directory / "manifest.csv")
     return directory / "manifest.csv"
 
@@ -145,7 +147,11 @@ def tables():
         features_of(kind, data, ["code"], None)
         for name in ("frontier", "bounds"):
             cli = command(name, data, *ROLES, "-o", new())
-            row(f"{name}, {kind}", cli, python=timed(getattr(privatizer, name), data, "kept", **NAMED))
+            row(
+                f"{name}, {kind}",
+                cli,
+                python=timed(getattr(privatizer, name), data, "kept", **NAMED),
+            )
 
 
 def images():
@@ -179,7 +185,11 @@ def streaming():
     for number, side in ((5000, 64), (2000, 256), (300, 1600)):
         paths = open_source(make_images(number, side)).records
         decoding = timed(lambda paths: [Image.open(path).load() for path in paths], paths)
-        ratio(f"apply on {side} px JPEGs, beside decoding", timed(fitted.apply, paths, new(".npy")), decoding)
+        ratio(
+            f"apply on {side} px JPEGs, beside decoding",
+            timed(fitted.apply, paths, new(".npy")),
+            decoding,
+        )
 
 
 def papers():
@@ -197,8 +207,14 @@ def adult():
     data, roles = folder("SPLITS") / "adult/fit.csv", ("--keep", "income", "--hide", "sex")
     pl.read_csv(data).drop("income", "sex").write_csv(raw := new(".csv"))
     ours = command("fit", data, *roles, "-o", new())[0]
-    ratio("fit on Adult, beside the referee", ours, process(folder("YARDSTICKS") / "referee.py", raw, data, *roles)[0])
-    ratio("frontier on Adult, beside one fit", command("frontier", data, *roles, "-o", new())[0], ours)
+    ratio(
+        "fit on Adult, beside the referee",
+        ours,
+        process(folder("YARDSTICKS") / "referee.py", raw, data, *roles)[0],
+    )
+    ratio(
+        "frontier on Adult, beside one fit", command("frontier", data, *roles, "-o", new())[0], ours
+    )
 
 
 def training():
@@ -213,7 +229,9 @@ def training():
     from privatizer.training.stages import Examples
 
     plain, faces, epochs = script("plain_ppco"), folder("SPLITS") / "utkface", 20
-    known, adversary, test = (plain["read"](faces / f"{n}.csv") for n in ("balanced", "adversary", "test"))
+    known, adversary, test = (
+        plain["read"](faces / f"{n}.csv") for n in ("balanced", "adversary", "test")
+    )
     plain["train"](*known, 1.0, 1)  # the first call imports the compiler
     start = time.perf_counter()
     network = plain["train"](*known, 1.0, epochs)[0]
@@ -229,7 +247,9 @@ def training():
     start = time.perf_counter()
     best = max(plain["attack"](features[0], adversary[2], features[1], test[2]).values())
     theirs, start = time.perf_counter() - start, time.perf_counter()
-    evidence = privatizer.audit(torch.cat(features), sensitive_features=torch.cat([adversary[2], test[2]]))
+    evidence = privatizer.audit(
+        torch.cat(features), sensitive_features=torch.cat([adversary[2], test[2]])
+    )
     ratio("audit, beside the paper's attackers", time.perf_counter() - start, theirs)
     print(f"  best attacker: {evidence.hide['sensitive_feature'].attack:.3f} against {best:.3f}")
 

@@ -10,12 +10,15 @@ import polars as pl
 
 from privatizer import progress
 from privatizer.data import cells, splits
+from privatizer.data.exposure import LARGEST_SIDE, as_numbers, contents, wrapping
 from privatizer.data.files import check_free
-from privatizer.data.images import copy_groups, typical_size
-from privatizer.data.inputs import ImageSpec, is_pixels
+from privatizer.data.images import copy_groups
+from privatizer.data.inputs import is_pixels
 from privatizer.data.roles import Bins, Roles, assign
-from privatizer.data.sources import Records, Source, open_source
+from privatizer.data.sources import Source, open_source
 from privatizer.errors import InputError
+from privatizer.evidence.attackers import distinct
+from privatizer.evidence.breach import order_attack
 from privatizer.evidence.judge import digest, judge
 from privatizer.evidence.reconstruction import reconstruct_part
 from privatizer.evidence.results import Evidence
@@ -24,9 +27,6 @@ from privatizer.model import storage
 from privatizer.report.page import render
 from privatizer.report.sheet import plot_reconstructions
 from privatizer.settings import Settings
-
-LARGEST_SIDE = 128
-COMMON_VALUES, HASHED_WORDS = 64, 256
 
 
 def audit(
@@ -59,7 +59,10 @@ def audit(
         check_free(Path(output))
     with progress.shown(verbose):
         roles = Roles(bins={} if bins is None else bins, merge=merge or {}, combine=combine)
-        source, roles = assign(open_source(release, labels), roles, y, sensitive_features, groups)
+        source = open_source(release, labels)
+        if labels is not None and not _same_file(release, labels):
+            _refuse_passengers(source)
+        source, roles = assign(source, roles, y, sensitive_features, groups)
         evident, notes = roles.with_evident_group(source.labels), []
         if evident.group != roles.group:
             notes.append(f"Records are grouped by '{evident.group}', which fixes the secret.")
@@ -74,6 +77,7 @@ def audit(
         for h in trial.hidden
         if h.attribute.edges
     ]
+    evidence.notes += _unjudged(source, trial, max_leak)
     evidence.hashes = {
         "release": digest(trial.release),
         "labels": digest(*(labelled.classes for labelled in trial.hidden + trial.kept)),
@@ -86,7 +90,7 @@ def audit(
 def _trial(source: Source, roles: Roles, unseen: bool, raw: Source | None) -> Trial:
     if raw is not None and len(raw) != len(source):
         raise InputError(f"There are {len(source):,} releases but {len(raw):,} raw records.")
-    order = np.random.default_rng(0).permutation(len(source))
+    order = _order(source)
     labels, everyone = source.labels[order], slice(None)
     hidden = [Labelled.of(attribute, labels) for attribute in roles.hidden(labels, everyone)]
     kept = [Labelled.of(roles.attribute(name, labels, everyone), labels) for name in roles.keep]
@@ -99,6 +103,7 @@ def _trial(source: Source, roles: Roles, unseen: bool, raw: Source | None) -> Tr
         before = as_numbers(records)
         if is_pixels(records) and before.shape[3] == 3:
             groups = splits.joined(groups, copy_groups(before))
+    files = source.records if isinstance(source.records, list) else None
     return Trial(
         as_numbers(source.records)[order],
         hidden,
@@ -107,31 +112,37 @@ def _trial(source: Source, roles: Roles, unseen: bool, raw: Source | None) -> Tr
         grouped=roles.group is not None,
         unseen=unseen,
         raw=None if before is None else before[order],
+        codes=distinct(contents(files))[order] if files else None,
+        wrapping=wrapping(files)[order] if files else None,
     )
 
 
-def as_numbers(records: Records) -> np.ndarray:
-    """Records as an array, with nothing screened out or tidied up: any detail may be the leak."""
-    if isinstance(records, list):
-        height, width = (min(side, LARGEST_SIDE) for side in typical_size(records))
-        return ImageSpec(size=(height, width)).encode(records)
-    if isinstance(records, pl.DataFrame):
-        return np.column_stack([_column_as_numbers(column) for column in records])
-    return np.asarray(records)
+def _order(source: Source) -> np.ndarray:
+    return np.random.default_rng(0).permutation(len(source))
 
 
-def _column_as_numbers(column: pl.Series) -> np.ndarray:
-    if column.dtype.is_float():
-        return column.to_numpy().astype(np.float64)
-    if (kind := cells.kind_of(column)) != "text":
-        return cells.numbers(column) if kind != "empty" else np.zeros(len(column))
-    text = column.cast(pl.String).fill_null("")
-    ranks = text.rank("dense").to_numpy().astype(int) - 1
-    counts = np.bincount(ranks)
-    parts = [ranks, ranks[:, None] == np.argsort(-counts, kind="stable")[:COMMON_VALUES]]
-    if len(counts) > COMMON_VALUES:
-        from sklearn.feature_extraction.text import HashingVectorizer
+def _same_file(release: Any, labels: Any) -> bool:
+    paths = [Path(p).resolve() for p in (release, labels) if isinstance(p, str | Path)]
+    return len(paths) == 2 and paths[0] == paths[1]
 
-        words = HashingVectorizer(n_features=HASHED_WORDS, token_pattern=r"\w+", lowercase=False)
-        parts += [text.str.len_chars().to_numpy(), words.transform(text).toarray()]
-    return np.column_stack(parts)
+
+def _refuse_passengers(source: Source) -> None:
+    if source.beside:
+        raise InputError(
+            f"Beside its records, the release holds {', '.join(map(repr, source.beside))}, which "
+            "would be sent too and cannot be attacked with them. Remove that from the release."
+        )
+
+
+def _unjudged(source: Source, trial: Trial, max_leak: float) -> list[str]:
+    """Notes on what the verdict leaves out."""
+    notes = [
+        f"The order of these rows gives {hidden.attribute.name} away ({found.value:.1%} balanced "
+        "accuracy). The verdict is about single records, so shuffle them before sending."
+        for hidden in trial.hidden
+        if (found := order_attack(hidden, _order(source))).low
+        > 1 / len(hidden.attribute.classes) + max_leak
+    ]
+    if isinstance(source.records, list) and LARGEST_SIDE in trial.release.shape[1:3]:
+        notes.append(f"The attackers saw these images at {LARGEST_SIDE} pixels a side at most.")
+    return notes

@@ -13,6 +13,7 @@ from torch import nn
 from privatizer import fitting, progress, releasing
 from privatizer.data import cells
 from privatizer.data.columns import TableSpec
+from privatizer.data.images import list_images
 from privatizer.data.roles import Bins, Roles, assign
 from privatizer.data.sources import Source, open_source, stream_source
 from privatizer.errors import InputError, RefusedError
@@ -214,6 +215,8 @@ class Privatizer(TransformerMixin, BaseEstimator):
         with progress.shown(self.verbose):
             if releasing.is_image_folder(model, path):
                 releasing.write_images(model, open_source(X, labels, columns), path, budget)
+            elif labels is None and isinstance(X, str | Path) and Path(X).is_dir():
+                releasing.write_shuffled(model, list_images(Path(X)), path, budget)
             else:
                 releasing.write_release(model, stream_source(X, labels, columns), path, budget)
 
@@ -303,9 +306,11 @@ class Privatizer(TransformerMixin, BaseEstimator):
         if accepted is not None and evidence.leak_limit <= accepted:
             return accepted
         reasons = [h.reason for h in evidence.hide.values() if h.verdict == evidence.verdict]
-        why = " ".join(reasons) if evidence.useful else "It is no more useful than guessing."
+        why = f"the model's verdict is '{evidence.verdict}'. {' '.join(reasons)}"
+        if evidence.exit_code == 3 and not evidence.useful:
+            why = "the release is no more useful than guessing."
         raise RefusedError(
-            f"Refused: the model's verdict is '{evidence.verdict}'. {why} To release all the same, "
+            f"Refused: {why} To release all the same, "
             f"accept its leak with --accept-leak {rounded_up(evidence.leak_limit):.3f} "
             "(accept_leak in Python).",
             evidence.exit_code or 1,

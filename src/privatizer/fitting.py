@@ -50,6 +50,7 @@ def make_task(prepared: Prepared, trainer: Trainer, service: Any = None) -> Task
 
     blueprint, parts = prepared.manifest.blueprint, (prepared.train, prepared.validation)
     task = Task(blueprint, *parts, trainer, forecast, fresh_leak, prepared.originals, service)
+    task.groups = prepared.groups[np.concatenate([part.x.index for part in parts])]
     task.provable = all(proof.feasible for proof in prepared.proofs)
     return task
 
@@ -148,6 +149,7 @@ def _trial(prepared: Prepared, model: Model, control: bool) -> Trial:
         weights=held_out.weights,
         raw=as_attacked(held_out.x[:]) if control else None,
         codes=None if model.table is None else output,
+        finite=model.table is not None,
         repeats=repeats,
         columns=_columns(prepared, model) if control else [],
     )

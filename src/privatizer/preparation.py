@@ -11,7 +11,7 @@ from torch import nn
 from privatizer import progress
 from privatizer.data import cells, splits
 from privatizer.data.attributes import Attribute
-from privatizer.data.columns import fit_table, free_text_columns
+from privatizer.data.columns import LeftOut, fit_table, free_text_columns
 from privatizer.data.images import copy_groups, typical_size
 from privatizer.data.inputs import ArraySpec, ImageSpec, Spec, is_pixels
 from privatizer.data.pretrained import Pretrained
@@ -19,22 +19,19 @@ from privatizer.data.roles import Roles
 from privatizer.data.rows import Rows
 from privatizer.data.sources import Source
 from privatizer.errors import InputError
-from privatizer.evidence.judge import digest, risk_of_each
+from privatizer.evidence.judge import digest
 from privatizer.evidence.planning import Proof
-from privatizer.evidence.verdict import listed, rounded_up
+from privatizer.holding_out import hold_out, independent_counts, outlook, proofs_for
 from privatizer.methods import method_named
-from privatizer.methods.base import Blueprint, Method
+from privatizer.methods.base import Blueprint
 from privatizer.model.manifest import Manifest
 from privatizer.settings import Settings, option
 from privatizer.training.stages import Examples
 
 FEWEST_RECORDS, FEWEST_GROUPS = 10, 5
-FEWEST_TO_DESCRIBE = 100
+FEWEST_TO_DESCRIBE, FEWEST_GROUPS_TO_DESCRIBE = 100, 50
 """With fewer records, a release that describes them would describe individuals."""
 LARGEST_RELEASE_SIDE = 256
-MOST_PLANNED_CODES = 16
-RETAINING_SHARE = 1 / 3
-"""More held-out records certify more codes."""
 ALWAYS_READ = {"method", "max_leak", "image_size", "seed"}
 
 
@@ -92,24 +89,17 @@ def prepare(
         side = settings.image_size or method.image_side(len(source))
         pixels = ImageSpec(size=(side, side)).encode(source.records)
         groups = splits.joined(groups, copy_groups(pixels))
-    if len(np.unique(groups)) < FEWEST_GROUPS:
+    fewest = FEWEST_GROUPS_TO_DESCRIBE if settings.retain or settings.same_space else FEWEST_GROUPS
+    if len(np.unique(groups)) < fewest:
         raise InputError(
             f"The records form only {len(np.unique(groups))} groups (copies of an image count as "
-            f"one). At least {FEWEST_GROUPS} are needed to train on some and test on others."
+            f"one). This needs {fewest}, to train on some, test on others, and describe none."
         )
     order = np.random.default_rng(0).permutation(len(source))  # the same whatever the seed
     grouped = roles.group is not None
     classes = _indices(hidden, labels)[order]
-    proofs = [
-        Proof(
-            _independent(groups[order], c, a), settings.max_leak, risk_of_each(len(hidden)), grouped
-        )
-        for c, a in zip(classes.T, hidden, strict=True)
-    ]
-    if settings.method == "code":
-        for attribute, proof in zip(hidden, proofs, strict=True):
-            notes.append(_outlook(attribute, proof, "groups" if grouped else "records"))
-    held, strata = _hold_out(groups[order], classes, hidden, proofs, outcomes, settings, method)
+    proofs = proofs_for(hidden, classes, groups[order], settings.max_leak, grouped)
+    held, strata = hold_out(groups[order], classes, hidden, proofs, outcomes, settings, method)
     if len(roles.consent):  # they are no evidence of a leak, but they are of what is kept
         people = cells.categories(labels[roles.keep[-1]])[0][order]
         held |= (strata < 0) & splits.choose(groups[order], people, method.held_out)
@@ -121,14 +111,21 @@ def prepare(
     kept = [roles.attribute(name, labels, rest) for name in roles.keep]
     notes += [f"'{a.name}' is judged in bins: {', '.join(a.classes)}." for a in hidden if a.edges]
     kept_classes, hidden_classes = _indices(kept, labels), _indices(hidden, labels)
+    proofs = proofs_for(hidden, hidden_classes[order], groups[order], settings.max_leak, grouped)
+    if settings.method == "code":
+        notes += map(outlook, hidden, proofs)
     secrets = {a.name: column[rest] for a, column in zip(hidden, hidden_classes.T, strict=True)}
     named = backbone if isinstance(backbone, str) else None
-    spec, pretrained = _inputs(source, roles, rest, secrets, named, settings, pixels, notes)
+    spec, pretrained, left_out = _inputs(source, roles, rest, secrets, named, settings, pixels)
+    notes += map(_left_out_note, left_out)
     for note in notes:
         progress.say(note)
     blueprint = Blueprint(settings=settings, inputs=spec, kept=kept, hidden=hidden)
     manifest = Manifest(
-        blueprint=blueprint, pretrained=pretrained, own_module=isinstance(backbone, nn.Module)
+        blueprint=blueprint,
+        pretrained=pretrained,
+        own_module=isinstance(backbone, nn.Module),
+        aliases=[left.column for left in left_out if left.kind == "copy"],
     )
     x = manifest.encode(source.records, cached=True) if pixels is None or pretrained else pixels
     if pretrained and pretrained.image:
@@ -144,10 +141,7 @@ def prepare(
         return Examples(Rows(x, rows), kept_classes[rows], hidden_classes[rows], weights)
 
     parts = examples(rest[~checked]), examples(rest[checked]), examples(order[held])
-    sizes = [
-        _independent(groups[order[held]], column, attribute)
-        for column, attribute in zip(parts[2].hidden.T, hidden, strict=True)
-    ]
+    sizes = independent_counts(hidden, parts[2].hidden, groups[order[held]])
     sha256 = digest(x, kept_classes, hidden_classes)
     return Prepared(source, manifest, *parts, groups, grouped, proofs, sizes, notes, sha256)
 
@@ -182,57 +176,6 @@ def _indices(attributes: list[Attribute], labels: pl.DataFrame) -> np.ndarray:
     return np.array(columns, np.int64).reshape(len(attributes), len(labels)).T
 
 
-def _independent(groups: np.ndarray, classes: np.ndarray, attribute: Attribute) -> np.ndarray:
-    return splits.group_counts(groups, classes, len(attribute.classes))
-
-
-def _hold_out(
-    groups: np.ndarray,
-    classes: np.ndarray,
-    hidden: list[Attribute],
-    proofs: list[Proof],
-    outcomes: int,
-    settings: Settings,
-    method: Method,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Which records are held out, and the strata that they were drawn within.
-
-    Only a single secret with fixed classes is stratified. Drawing by one secret would bias the
-    sample of another, and a number's bins are not known until the training records are.
-    """
-    stratified = len(hidden) == 1 and hidden[0].edges is None and proofs[0].counts.min() >= 2
-    needed = min(outcomes, MOST_PLANNED_CODES) if settings.method == "code" else 2
-    wanted = 2 * needed if settings.method == "code" and not settings.retain else 64
-    allowed = RETAINING_SHARE if settings.retain else method.held_out
-    plans = [proof.held_out(needed, wanted, allowed, stratified) for proof in proofs]
-    group, strata = splits.group_classes(
-        groups, classes[:, 0] if stratified else classes.max(1).clip(max=0)
-    )
-    amount = plans[0]
-    if not stratified:
-        share = max(
-            plan.sum() / max(1, p.counts.sum()) for plan, p in zip(plans, proofs, strict=True)
-        )
-        amount = np.array([max(1, round(max(share, 0.1) * (strata == 0).sum()))])
-    return splits.choose(groups, strata[group], amount), strata[group]
-
-
-def _outlook(attribute: Attribute, proof: Proof, unit: str) -> str:
-    small = listed(
-        [f"'{attribute.classes[s]}' ({proof.counts[s]:,} {unit})" for s in proof.limiting]
-    )
-    text = (
-        f"For '{attribute.name}', the smallest budget that these data can prove is about "
-        f"{rounded_up(proof.smallest_budget):.3f}, limited by {small}."
-    )
-    if proof.feasible:
-        return text
-    return (
-        f"{text} A budget of {proof.budget:g} needs about {proof.records_needed:,} {unit} of every "
-        "class. Add some, merge small classes (--merge), or raise --max-leak."
-    )
-
-
 def _usual_size(source: Source) -> tuple[int, int]:
     if isinstance(source.records, list):
         return typical_size(source.records)
@@ -247,19 +190,18 @@ def _inputs(
     backbone: str | None,
     settings: Settings,
     pixels: np.ndarray | None,
-    notes: list[str],
-) -> tuple[Spec, Pretrained | None]:
+) -> tuple[Spec, Pretrained | None, list[LeftOut]]:
     """Preprocessing, fitted without the held-out records."""
     records = source.records
     if pixels is not None:
         spec = ImageSpec(size=pixels.shape[1:3])
         if backbone is None:
-            return spec, None
-        return spec, Pretrained.for_images(backbone, _usual_size(source), settings.image_size)
+            return spec, None, []
+        return spec, Pretrained.for_images(backbone, _usual_size(source), settings.image_size), []
     if isinstance(records, np.ndarray):
         if backbone:
             raise InputError("--backbone applies to images and to a table's text, not to arrays.")
-        return ArraySpec(shape=records.shape[1:]), None
+        return ArraySpec(shape=records.shape[1:]), None, []
     assert isinstance(records, pl.DataFrame)
     others = [
         found for name in roles.columns if (found := cells.find_column(records.columns, name))
@@ -269,9 +211,12 @@ def _inputs(
     if backbone and not texts:
         raise InputError("--backbone needs a column of free text, and this table has none.")
     table, left_out = fit_table(frame.drop(texts), secrets, training)
-    notes += [f"Column '{left.column}' is not an input: {left.reason}." for left in left_out]
     if not table.columns and not texts:
         raise InputError(
-            " ".join(["No column is left to learn from.", *notes[-len(left_out) :][:5]])
+            " ".join(["No column is left to learn from.", *map(_left_out_note, left_out[:5])])
         )
-    return table, Pretrained.for_texts(backbone, texts) if backbone else None
+    return table, Pretrained.for_texts(backbone, texts) if backbone else None, left_out
+
+
+def _left_out_note(left: LeftOut) -> str:
+    return f"Column '{left.column}' is not an input: {left.reason}."

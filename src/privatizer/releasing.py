@@ -11,6 +11,7 @@ import polars as pl
 from PIL import Image
 
 from privatizer import progress
+from privatizer.data.alignment import key_path
 from privatizer.data.columns import TableSpec
 from privatizer.data.files import check_free, published
 from privatizer.data.inputs import ImageSpec
@@ -27,7 +28,7 @@ def outputs(
     model: Model, batches: Iterable[Source], budget: float, ordered: bool = True
 ) -> Iterator[np.ndarray]:
     """The encoder's output for each batch. It ends by refusing a breach, so exhaust it first."""
-    watch = Watch(model.blueprint.hidden)
+    watch = Watch(model.blueprint.hidden, model.manifest.aliases)
     with progress.bar("Releasing", None):
         for batch in batches:
             output = model.run(model.manifest.encode(batch.records, watch.seen))
@@ -54,8 +55,13 @@ def is_image_folder(model: Model, path: Path) -> bool:
     return images and path.suffix.lower() not in (*TABLE_OUTPUTS, ".npy")
 
 
-def key_path(folder: Path) -> Path:
-    return folder.with_name(f"{folder.name}.key.csv")
+def write_shuffled(model: Model, files: list[Path], path: Path, budget: float) -> None:
+    """A folder sorts its files by name, which can spell the secret, so its rows leave shuffled."""
+    shuffled = random.SystemRandom().sample(files, len(files))
+    key = pl.DataFrame({"row": np.arange(1, len(files) + 1), "source": list(map(str, shuffled))})
+    with published(key_path(path)) as key_draft:
+        write_table([key], key_draft)
+        write_release(model, stream_source(shuffled), path, budget)
 
 
 def write_images(model: Model, source: Source, folder: Path, budget: float) -> None:

@@ -96,10 +96,10 @@ def apply(
     loaded = privatizer.Privatizer.load(model, accept_leak=accept_leak).set_params(verbose=True)
     loaded.apply(data, output, labels=labels, columns=o.names(columns))
     print(f"Wrote {output}")
-    if output.is_dir():
-        from privatizer.releasing import key_path
+    if output.is_dir() or (data.is_dir() and labels is None):
+        from privatizer.data.alignment import key_path
 
-        print(f"The key to its names is {key_path(output)}. Do not send that along.")
+        print(f"It is shuffled, and the key is {key_path(output)}. Do not send that along.")
 
 
 def predict(

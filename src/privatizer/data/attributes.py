@@ -1,7 +1,7 @@
 """Kept and hidden attributes: from a column of labels to class indices."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Literal
 
@@ -15,7 +15,8 @@ from privatizer.errors import InputError
 
 UNKNOWN = -1
 MOST_NUMERIC_CLASSES = 20
-IDENTIFIER = re.compile(r"(^|[\W_])(id|subject|user|person|speaker|patient|zip|code)s?($|[\W_])")
+_PEOPLE = "subject|user|person|speaker|patient|participant|customer|client|student|employee"
+_IDENTIFIER = re.compile(rf"\b(id|zip|zipcode|code|({_PEOPLE})(id)?)\b")
 
 
 class Attribute(BaseModel):
@@ -43,7 +44,7 @@ class Attribute(BaseModel):
         if self.edges is not None:
             values = cells.numbers(column)
             return np.where(np.isnan(values), UNKNOWN, np.searchsorted(self.edges, values))
-        found, names = cells.categories(column)
+        found, names = _classes(column, "NA" in [*self.classes, *self.merged])
         place = {cells.key(name): i for i, name in enumerate(self.classes)}
         place |= {cells.key(value): place[cells.key(to)] for value, to in self.merged.items()}
         return np.array([*(place.get(cells.key(name), UNKNOWN) for name in names), UNKNOWN])[found]
@@ -64,6 +65,11 @@ class Attribute(BaseModel):
         return [part.name for part in self.parts] or [self.name]
 
 
+def names_people(name: str) -> bool:
+    """Whether a column's name says that it identifies, as `subject` and `userId` do."""
+    return bool(_IDENTIFIER.search(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
 def is_numeric(column: pl.Series) -> bool:
     """Whether a label measures something, as opposed to numbering classes."""
     if isinstance(column.dtype, pl.Categorical | pl.Enum) or cells.kind_of(column) != "number":
@@ -77,12 +83,15 @@ def is_numeric(column: pl.Series) -> bool:
     # People numbered 1 to 24 are classes. Ages are not: their counts tail off.
     numbered = len(distinct) <= 50 and np.ptp(distinct) < len(distinct)
     even = counts.max() <= 3 * counts.min()
-    return not (IDENTIFIER.search(column.name.lower()) or (numbered and even))
+    return not (names_people(column.name) or (numbered and even))
 
 
 def of_classes(column: pl.Series, merges: Sequence[Sequence[str]] = ()) -> Attribute:
     """An attribute with the column's values as classes; each of `merges` becomes one class."""
     names = cells.categories(column)[1]
+    # Among codes such as EU and APAC, NA is one more. As a gap, it would go unprotected.
+    codes = all(re.fullmatch("[A-Z]{2,5}", name) for name in names) and 2 in map(len, names)
+    names = _classes(column, codes and names != ["NO", "YES"])[1]
     spelled = {cells.key(name): name for name in names}
     merged: dict[str, str] = {}
     for merge in merges:
@@ -108,7 +117,9 @@ def of_numbers(column: pl.Series, bins: int | Sequence[float]) -> Attribute:
     """An attribute in bins: so many of about equal size, or cut at the given edges."""
     values = cells.numbers(column)
     values = values[~np.isnan(values)]
-    edges = _even_edges(values, bins) if isinstance(bins, int) else sorted(set(map(float, bins)))
+    edges = (
+        sorted(set(map(float, bins))) if isinstance(bins, Iterable) else _even_edges(values, bins)
+    )
     if not edges:
         raise InputError(f"'{column.name}' makes fewer than two bins: its values barely differ.")
     index, size = np.searchsorted(edges, values), len(edges) + 1
@@ -126,6 +137,14 @@ def combination(parts: Sequence[Attribute], labels: pl.DataFrame) -> Attribute:
     classes = [name for name in _combined(parts, labels)[1] if name]
     name = " & ".join(part.name for part in parts)
     return _checked(Attribute(name=name, classes=classes, parts=list(parts)))
+
+
+def _classes(column: pl.Series, with_na: bool) -> tuple[np.ndarray, list[str]]:
+    found, names = cells.categories(column)
+    if not with_na:
+        return found, names
+    is_na = (column.cast(pl.String).str.strip_chars() == "NA").fill_null(False).to_numpy()
+    return (np.where(is_na, len(names), found), [*names, "NA"]) if is_na.any() else (found, names)
 
 
 def _combined(parts: Sequence[Attribute], labels: pl.DataFrame) -> tuple[np.ndarray, list[str]]:

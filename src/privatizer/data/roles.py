@@ -8,11 +8,12 @@ import numpy as np
 import polars as pl
 
 from privatizer.data import cells
+from privatizer.data.alignment import check_index
 from privatizer.data.attributes import (
-    IDENTIFIER,
     Attribute,
     combination,
     is_numeric,
+    names_people,
     of_classes,
     of_numbers,
 )
@@ -68,7 +69,7 @@ class Roles:
         if self.combine and len(hide) < 2:
             raise InputError("--combine needs at least two hidden attributes.")
         bins = self.bins
-        if isinstance(bins, int):
+        if not isinstance(bins, Mapping):
             bins = {name: bins for name in hide if cells.kind_of(labels[name]) == "number"}
             if not bins:
                 raise InputError("--bins applies to numbers, and no hidden attribute is one.")
@@ -113,7 +114,7 @@ class Roles:
             return self
         secrets = [cells.categories(labels[name])[0] for name in self.hide]
         for column in labels.drop(self.columns):
-            if not IDENTIFIER.search(column.name.lower()):
+            if not names_people(column.name):
                 continue
             people, names = cells.categories(column)
             if people.min() < 0 or len(names) > 0.9 * len(people):
@@ -130,18 +131,12 @@ def assign(source: Source, roles: Roles, y: Any, secret: Any, groups: Any) -> tu
     named: list[list[str]] = []
     for given, name in ((y, "y"), (secret, "sensitive_feature"), (groups, "group")):
         if given is None:
-            implied = isinstance(source.records, np.ndarray) and name in source.labels.columns
-            named.append([name] if implied else [])
+            named.append([name] if source.implied and name in source.labels.columns else [])
         elif _are_names(given, len(source)):
             named.append([given] if isinstance(given, str) else list(given))
         else:
-            frame = as_frame(
-                given.detach().cpu().numpy() if hasattr(given, "detach") else given, name
-            )
-            taken = {column for columns in named for column in columns}
-            frame = frame.rename(
-                {c: f"{name}{c}" for c in frame.columns if c in taken and c.isdigit()}
-            )
+            check_index(source.index, given)
+            frame = _named(given, name, [] if source.implied else source.labels.columns)
             source = with_labels(source, frame)
             named.append(frame.columns)
     if len(named[2]) > 1:
@@ -156,6 +151,19 @@ def _with_consent(source: Source, roles: Roles) -> tuple[Source, Roles]:
     bins = {**cast("Mapping[str, Bins]", roles.bins), hidden.name: "classes"}
     roles = replace(roles, keep=[*roles.keep, kept.name], bins=bins)
     return with_labels(source, pl.DataFrame([kept, hidden])), roles
+
+
+def _named(given: Any, name: str, taken: list[str]) -> pl.DataFrame:
+    """Values as columns. A name of their own is kept; one that is made up avoids those `taken`."""
+    values = given.detach().cpu().numpy() if hasattr(given, "detach") else given
+    frame = as_frame(values, "\0")
+    for column in frame.columns:
+        if column.startswith("\0") or column.isdigit():
+            made = name + (column.lstrip("\0") if frame.width > 1 else "")
+            while cells.find_column(taken, made):
+                made += "_"
+            frame = frame.rename({column: made})
+    return frame
 
 
 def _are_names(given: Any, records: int) -> bool:

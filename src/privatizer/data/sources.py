@@ -2,7 +2,7 @@
 
 import zipfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,14 @@ import numpy as np
 import polars as pl
 
 from privatizer.data import cells
-from privatizer.data.images import IMAGE_SUFFIXES, list_images, match_stems, resolve_paths
+from privatizer.data.alignment import (
+    check_index,
+    check_shared_columns,
+    images_for,
+    names_images,
+    pandas_index,
+)
+from privatizer.data.images import IMAGE_SUFFIXES, list_images, resolve_paths
 from privatizer.data.limits import MAX_WIDTH
 from privatizer.data.tables import TABLE_SUFFIXES, as_frame, read_table, stream_table
 from privatizer.errors import InputError
@@ -28,6 +35,12 @@ class Source:
 
     records: Records
     labels: pl.DataFrame
+    beside: Sequence[str] = ()
+    """What a manifest or an archive holds besides the records."""
+    index: Any = None
+    """The pandas index of the records, if they had one."""
+    implied: bool = False
+    """Whether the labels came from a Dataset's tuples, which gives them their roles."""
 
     def __len__(self) -> int:
         return len(self.records)
@@ -48,7 +61,13 @@ def open_source(data: Any, labels: Any = None, names: Sequence[str] | None = Non
     source = _open_path(Path(data), labels, names) if _is_path(data) else _open_object(data)
     if not len(source):
         raise InputError("The data hold no records.")
-    return source if labels is None else with_labels(source, _read_labels(labels, len(source)))
+    source = replace(source, index=pandas_index(data))
+    if labels is None:
+        return source
+    check_index(source.index, labels)
+    labelled = with_labels(source, table := _read_labels(labels, len(source)))
+    check_shared_columns(source.labels, table)
+    return labelled
 
 
 def stream_source(
@@ -75,7 +94,7 @@ def with_labels(source: Source, labels: pl.DataFrame) -> Source:
             "Give one row of labels for each record, in the same order."
         )
     own = [c for c in source.labels if cells.find_column(labels.columns, c.name) is None]
-    return Source(source.records, labels.with_columns(own))
+    return replace(source, labels=labels.with_columns(own))
 
 
 def _batches(source: Source) -> Iterator[Source]:
@@ -116,15 +135,8 @@ def _read_labels(labels: Any, records: int | None = None) -> pl.DataFrame:
 def _open_path(path: Path, labels: Any, names: Sequence[str] | None) -> Source:
     _must_exist(path)
     if path.is_dir():
-        given = pl.DataFrame() if labels is None else _read_labels(labels)
-        if (listed := _file_column(given)) is None:
-            return Source(match_stems(list_images(path), given), pl.DataFrame())
-        try:
-            return Source(resolve_paths(given[listed], path), pl.DataFrame())
-        except InputError:
-            if not _is_path(labels):
-                raise
-            return Source(resolve_paths(given[listed], Path(labels).parent), pl.DataFrame())
+        images = list_images(path) if labels is None else images_for(path, _read_labels(labels))
+        return Source(images, pl.DataFrame())
     if path.suffix.lower() in (".npy", ".npz"):
         return _open_arrays(path)
     if path.suffix.lower() in IMAGE_SUFFIXES:
@@ -150,7 +162,7 @@ def _open_arrays(path: Path) -> Source:
         )
     records = _from_array(arrays[wide[0]]).records
     labels = {name: a for name, a in arrays.items() if a.shape == (len(records),)}
-    return Source(records, pl.DataFrame(labels))
+    return Source(records, pl.DataFrame(labels), beside=list(labels))
 
 
 def _open_object(data: Any) -> Source:
@@ -183,25 +195,15 @@ def _from_dataset(dataset: Any) -> Source:
         raise InputError("The data hold no records.")
     records, *rest = (np.concatenate(field) for field in zip(*batches, strict=True))
     labels = dict(zip(("y", "sensitive_feature", "group"), rest, strict=False))
-    return Source(_from_array(records).records, pl.DataFrame(labels))
+    return Source(_from_array(records).records, pl.DataFrame(labels), implied=True)
 
 
 def _from_frame(frame: pl.DataFrame, base: Path) -> Source:
     """A table is a manifest of images if its `path` column names image files."""
     name = cells.find_column(frame.columns, "path")
-    if name is not None and _names_images(frame[name]):
-        return Source(resolve_paths(frame[name], base), frame)
+    if name is not None and names_images(frame[name]):
+        return Source(resolve_paths(frame[name], base), frame, beside=frame.drop(name).columns)
     return Source(frame, frame)
-
-
-def _file_column(labels: pl.DataFrame) -> str | None:
-    """Labels that name their files are matched by name, whatever that column is called."""
-    return next((column.name for column in labels if _names_images(column)), None)
-
-
-def _names_images(column: pl.Series) -> bool:
-    first = column.drop_nulls().head(20).cast(pl.String)
-    return any(Path(cell.strip()).suffix.lower() in IMAGE_SUFFIXES for cell in first)
 
 
 def _from_array(array: np.ndarray) -> Source:

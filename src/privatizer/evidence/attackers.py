@@ -58,6 +58,15 @@ class Attack:
         return known.astype(np.float32), target.astype(np.float32)
 
     @cached_property
+    def ranked(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each feature's order alone, which a sentinel such as 9999999999 cannot blur."""
+        both = np.concatenate([self.known, self.target]).reshape(-1, self.known[0].size)
+        if both.dtype != np.uint8:
+            both = np.column_stack([np.unique(c, return_inverse=True)[1] for c in both.T])
+        both = both.astype(np.float32)
+        return both[: len(self.known)], both[len(self.known) :]
+
+    @cached_property
     def narrow(self) -> tuple[Tensor, Tensor]:
         """At most `MOST_COMPONENTS` wide, in float64."""
         known, target = self._leading(self.components or MOST_COMPONENTS)
@@ -128,7 +137,7 @@ def quadratic(attack: Attack) -> np.ndarray:
 def trees(attack: Attack) -> np.ndarray:
     import lightgbm
 
-    known, target = attack.flat
+    known, target = attack.flat if attack.components else attack.ranked
     rounds = int(np.clip(500 / attack.size, 10, 100))
     options = {
         "objective": "binary" if attack.size == 2 else "multiclass",

@@ -88,9 +88,12 @@ def measure_hidden(
     known, values = hidden.classes >= 0, len(np.unique(codes))
     chosen = attackers.attackers_for(trial.release, values) | extra
     guesses = scorer.division.guesses(trial.release, chosen)
+    if trial.wrapping is not None:
+        outside: dict[str, Attacker] = {"file names, sizes and metadata": attackers.trees}
+        guesses |= scorer.division.guesses(trial.wrapping, outside)
     scores = scorer.scores(guesses)
     best = best_of(list(scores.values()))
-    countable = trial.codes is not None or attackers.is_countable(values, len(codes))
+    countable = trial.finite or attackers.is_countable(values, len(codes))
     shape = len(names), int(codes.max()) + 1 if countable else 1
     counted = codes[known] if countable else np.zeros(known.sum(), int)
     counts = tally(counted, hidden.classes[known], shape, trial.groups[known], trial.grouped, risk)
@@ -113,6 +116,8 @@ def measure_hidden(
     if countable:
         everyone = Counts.of(counted, hidden.classes[known], shape)
         found.overlap = everyone.shares.round(5).tolist()
+        for group, counted_exposure in zip(found.classes, _exposures(everyone), strict=True):
+            group.counted = counted_exposure
         found.most_revealing = _most_revealing(everyone, names)
     elif len(scorer.truth):
         found.overlap = _score_overlap(guesses[max(scores, key=lambda n: scores[n].value)], scorer)
@@ -141,6 +146,14 @@ def _add_controls(found: HiddenEvidence, trial: Trial, hidden: Labelled, scorer:
 def _sent_label(kept: Labelled) -> np.ndarray:
     """The label predicted from the raw record or, lacking a predictor, the true one."""
     return kept.classes if kept.unfiltered is None else kept.unfiltered.argmax(1)
+
+
+def _exposures(counts: Counts) -> list[float | None]:
+    """The best that any attacker does on these records at telling each class from the rest."""
+    shares, present = counts.shares, counts.sizes > 0
+    rest = (shares.sum(0) - shares) / max(1, present.sum() - 1)
+    scores = np.maximum(shares, rest).sum(1) / 2
+    return [float(score) if here else None for score, here in zip(scores, present, strict=True)]
 
 
 def _most_revealing(counts: Counts, names: list[str]) -> RevealingCode:

@@ -65,7 +65,9 @@ class Proof:
             ladder = [np.minimum(np.maximum(level, least), most) for level in levels]
         else:
             ladder = [(self.counts * s).astype(int) for s in np.arange(2, 11) * MOST_SHARE / 10]
-        spare = [sizes for sizes in ladder if sizes.sum() <= share * self.counts.sum()] or ladder[:1]
+        spare = [sizes for sizes in ladder if sizes.sum() <= share * self.counts.sum()] or ladder[
+            :1
+        ]
         comfortable = self._first_to_reach(spare, wanted, COMFORTABLE)
         return np.maximum(comfortable, self._first_to_reach(ladder, needed, NECESSARY))
 

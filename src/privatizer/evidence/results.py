@@ -8,6 +8,8 @@ from privatizer.settings import CONFIDENCE
 
 Verdict = Literal["certified", "unbroken", "inconclusive", "leaks"]
 EXIT_CODES: dict[Verdict, int] = {"certified": 0, "unbroken": 0, "inconclusive": 3, "leaks": 1}
+EXPOSED = 0.75
+"""Telling one class from the rest this well is a leak, whatever the mean over classes."""
 OWN_ESTIMATOR = "the privatizer's own estimator"
 
 
@@ -24,6 +26,8 @@ class ClassExposure(BaseModel):
     records: int
     exposure: Interval | None = None
     """How well the best attacker tells this class from the rest; 0.5 is guessing."""
+    counted: float | None = None
+    """The same by counting all the records, which errs on the high side for a small class."""
 
 
 class RevealingCode(BaseModel):
@@ -67,9 +71,12 @@ class HiddenEvidence(BaseModel):
 
     @property
     def leak_limit(self) -> float:
-        """The proved leak or, lacking a proof, the attackers' upper limit."""
+        """The smallest budget that covers the proved leak (or, lacking a proof, the attackers'
+        upper limit) and the most exposed class."""
         limit = self.high if self.certified is None else max(self.certified, self.low)
-        return limit - self.guess
+        exposures = [max(c.counted or 0, c.exposure.low if c.exposure else 0) for c in self.classes]
+        exposed = [(exposure - 0.5) / 2 for exposure in exposures if exposure > EXPOSED]
+        return max([limit - self.guess, *exposed])
 
 
 class KeptEvidence(BaseModel):

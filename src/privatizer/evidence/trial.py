@@ -57,6 +57,11 @@ class Trial:
     """Restores the population's class shares."""
     raw: np.ndarray | None = None
     codes: np.ndarray | None = None
+    """Numbers the distinct releases, where the array alone does not tell them apart."""
+    finite: bool = False
+    """Whether the release is known to come from a table."""
+    wrapping: np.ndarray | None = None
+    """What files show beside their content: names, sizes and metadata."""
     repeats: dict[int, np.ndarray] = field(default_factory=dict)
     """The mean of so many noisy releases of each record."""
     columns: list[Labelled] = field(default_factory=list)

@@ -2,10 +2,8 @@
 
 import math
 
-from privatizer.evidence.results import OWN_ESTIMATOR, HiddenEvidence, Verdict
+from privatizer.evidence.results import EXPOSED, OWN_ESTIMATOR, HiddenEvidence, Verdict
 
-EXPOSED = 0.75
-"""Telling one class from the rest this well is a leak, whatever the mean over classes."""
 FEWEST_GROUPS = 50
 """Attackers' limits are not trusted for a class with fewer independent records."""
 ORDER: list[Verdict] = ["certified", "unbroken", "inconclusive", "leaks"]
@@ -32,6 +30,15 @@ def decide(name: str, found: HiddenEvidence, budget: float, unit: str) -> tuple[
             "Add records of those classes, or merge them with others (--merge)."
         )
     if found.certified is not None and found.certified <= allowed:
+        limit = exposure_limit(budget)
+        if apart := [
+            f"'{c.name}' ({c.records})" for c in found.classes if (c.counted or 0) > limit
+        ]:
+            return "inconclusive", (
+                f"The mean leak of {name} is within the budget, but the few records of "
+                f"{listed(apart)} stand apart from the rest, so those classes may be exposed. "
+                "More of their records would settle it."
+            )
         return "certified", (
             f"No attacker can read {name} with more than {rounded_up(found.certified):.1%} balanced "
             f"accuracy; guessing gives {found.guess:.1%}."

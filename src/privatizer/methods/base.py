@@ -84,6 +84,8 @@ class Task:
     """The user's existing service, for a method that must suit it."""
     cache: dict[str, Any] = field(default_factory=dict)
     """Shared by fits that differ only in their budget."""
+    groups: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    """The group of each training record, and then of each validation record."""
     provable: bool = True
     """Whether there are enough records to certify the budget at all."""
 

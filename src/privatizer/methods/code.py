@@ -125,7 +125,11 @@ def _problem(coder: Coder, task: Task) -> Problem:
     noise = float(np.mean([3 / count.float().quantile(0.25).clamp(min=30) for count in counts])) / 2
     costs = [_decision_costs(attribute) for attribute in blueprint.kept]
     kept, hidden, content = estimates.tensor_split(ends)
-    return Problem(kept, hidden, content, weights / weights.sum(), costs, importance, noise)
+    groups = np.arange(len(weights))
+    if task.settings.retain or task.settings.same_space:  # then a code describes its members
+        groups = np.concatenate([task.groups[: len(train)], task.groups[len(task.train) :]])
+    weights /= weights.sum()
+    return Problem(kept, hidden, content, weights, costs, importance, noise, torch.tensor(groups))
 
 
 def _decision_costs(attribute: Attribute) -> Tensor:

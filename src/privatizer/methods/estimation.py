@@ -52,7 +52,9 @@ def train_estimator(estimator: Estimator, task: Task) -> None:
     epochs = task.settings.epochs or max(backbone.epochs_for(len(train)), min(enough, MOST_EPOCHS))
     batch_size = backbone.batch_size * (2 if len(train) > 100 * backbone.batch_size else 1)
     stage = Stage("Learning the attributes", [backbone], [step], epochs, batch_size)
-    stage = replace(stage, anneal=True, half=deep and backbone.half, validate=None if deep else validation_loss)
+    stage = replace(
+        stage, anneal=True, half=deep and backbone.half, validate=None if deep else validation_loss
+    )
     task.trainer.run(stage, train)
     blocks = evaluate(backbone, validation.x).split(sizes, 1)
     sharpness = [_sharpness(block, classes[:, i], weights) for i, block in enumerate(blocks)]

@@ -38,6 +38,8 @@ class Problem:
     """How much each hidden class's mismatch counts."""
     sampling_variance: float
     """1 / held-out records a class: a mismatch below this noise is cheap, as it is in the proof."""
+    groups: Tensor
+    """N: a code's members count once for each of these."""
 
     @property
     def prior(self) -> Tensor:
@@ -95,7 +97,8 @@ class Quantiser:
         """Drop codes with too few members. Returns the rest, and each record's code."""
         while True:
             codes = (self._costs(book) + book.prices @ self.ratios).T.contiguous().argmin(1)
-            members = torch.bincount(codes, minlength=len(book))
+            pairs = (self.problem.groups * len(book) + codes).unique()
+            members = torch.bincount(pairs % len(book), minlength=len(book))
             if members.min() >= FEWEST_MEMBERS or len(book) == 1:
                 return book, codes
             book = book.select(torch.arange(len(book)) != members.argmin())

@@ -33,7 +33,7 @@ class Search:
 
     def __init__(self, quantiser: Quantiser, task: Task) -> None:
         self.quantiser, self.task = quantiser, task
-        self._tried: dict[tuple[int, float], Candidate] = {}
+        self._tried: dict[tuple[int, float, float], Candidate] = {}
 
     def best(self, budget: float) -> Candidate:
         """If no codebook should certify, the one that comes closest without being useless."""
@@ -76,13 +76,15 @@ class Search:
         return good
 
     def _try(self, size: int, penalty: float, near: Codebook | None) -> Candidate:
-        if (size, penalty) not in self._tried:
+        # Where no proof is possible, the forecast depends on the budget.
+        key = size, penalty, 0 if self.task.provable else self.task.settings.max_leak
+        if key not in self._tried:
             quantiser = self.quantiser
             book = quantiser.adjust(near, penalty) if near else quantiser.start(size, penalty)
             book, codes = quantiser.settle(book)
             loss, leak = quantiser.loss(codes, len(book)), self._leak(codes, len(book))
-            self._tried[size, penalty] = Candidate(book, codes, penalty, loss, leak)
-        return self._tried[size, penalty]
+            self._tried[key] = Candidate(book, codes, penalty, loss, leak)
+        return self._tried[key]
 
     def _leak_of_even_shares(self, size: int) -> float:
         return max(

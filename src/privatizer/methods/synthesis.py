@@ -43,12 +43,18 @@ def synthetic_records(
 
 
 def _pools(is_member: Tensor, agreement: Tensor, task: Task) -> list[np.ndarray]:
-    """Sets of training rows to blend, from the most faithful to the clearest."""
-    ranked = (agreement + is_member).argsort(descending=True, stable=True).numpy()
-    members = max(int(is_member.sum()), FEWEST_MEMBERS)
+    """Sets of training rows to blend, from the most faithful to the clearest. No group is in a
+    set twice, so that no blend is one person's."""
+
+    def best_first(merit: Tensor) -> np.ndarray:
+        order = merit.argsort(descending=True, stable=True).numpy()
+        return order[np.sort(np.unique(task.groups[order], return_index=True)[1])]
+
+    ranked = best_first(agreement + is_member)
+    members = max(int(is_member[ranked].sum()), FEWEST_MEMBERS)
     pools = [ranked[: max(members // part, FEWEST_MEMBERS)] for part in (1, 2, 5)]
-    surest = agreement.argsort(descending=True, stable=True).numpy()
-    pools.append(surest[: max(int((agreement > 0.5).sum()) // 4, FEWEST_MEMBERS)])
+    surest = best_first(agreement)
+    pools.append(surest[: max(int((agreement[surest] > 0.5).sum()) // 4, FEWEST_MEMBERS)])
     pools = [np.sort(pool)[:MOST_MEMBERS] for pool in pools]  # rows are in random order
     # Oscillations cancel in a blend unless they are in phase, as those of near neighbours are.
     flat = np.nan_to_num(task.train.x[pools[-1]].reshape(len(pools[-1]), -1).astype(np.float32))

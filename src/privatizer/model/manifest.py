@@ -19,6 +19,9 @@ class Manifest(BaseModel):
     own_module: bool = False
     """Whether the backbone is the user's module, which they must supply in order to load it."""
 
+    aliases: list[str] = []
+    """Columns that were left out as copies of a secret. `apply` checks against them too."""
+
     def encode(self, records: Records, start: int = 0, cached: bool = False) -> np.ndarray:
         """Preprocess records for the encoder. `start` counts the records before these."""
         if self.pretrained and self.pretrained.image:

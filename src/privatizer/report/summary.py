@@ -14,6 +14,8 @@ def summary(evidence: Evidence, notes: bool = True) -> str:
         lines.append("The release is no more useful than guessing.")
     for name, hidden in evidence.hide.items():
         lines += ["", f"Hidden: {name} (balanced accuracy)", *_aligned(_hidden_rows(hidden))]
+        if hidden.unknown:
+            lines.append(f"  {hidden.unknown:,} records have no {name}, and are not covered.")
     for name, kept in evidence.keep.items():
         lines += ["", f"Kept: {name} (accuracy)", *_aligned(_kept_rows(kept))]
     if evidence.figures:
