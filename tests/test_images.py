@@ -107,7 +107,7 @@ def touched(folder, names):
     return [folder / name for name in names]
 
 
-@pytest.mark.parametrize("dropped", ["", ".jpg", ".jpg.chip.jpg"])
+@pytest.mark.parametrize("dropped", ["", ".jpg"])
 def test_labels_that_name_their_files_may_come_in_any_order(tmp_path, dropped):
     stems = ["61_1_20170109", "24_0_1_20170116 ", "9_1_2_20161219", "30_0_0_20170117"]
     paths = touched(tmp_path, [f"{stem}.jpg.chip.jpg" for stem in stems])[:3]
@@ -121,21 +121,8 @@ def test_numbered_images_follow_their_numbers_but_not_a_class(tmp_path):
     paths = touched(tmp_path, [f"{i}.png" for i in range(12)])
     classes = [0, 1] * 6
     assert open_source(tmp_path, {"id": range(12), "sex": classes}).records == paths
-    assert open_source(tmp_path, {"sex": classes}).records == sorted(paths)
-
-
-@pytest.mark.parametrize(
-    ("labels", "message"),
-    [
-        ({"id": ["a", "b", "e"]}, "row 3, 'e' fits 0 files"),
-        ({"id": ["a", "c", "b"]}, "row 2, 'c' fits 2 files"),
-        ({"id": ["a", "b"], "twin": ["b", "a"]}, "Any of the columns"),
-    ],
-)
-def test_names_that_do_not_settle_the_images_are_refused(tmp_path, labels, message):
-    touched(tmp_path, ["a.png", "b.png", "c.png", "c.jpg"])
-    with pytest.raises(InputError, match=message):
-        open_source(tmp_path, labels)
+    with pytest.raises(InputError, match="is ambiguous"):
+        open_source(tmp_path, {"sex": classes})
 
 
 def test_a_manifest_may_come_from_windows(tmp_path):

@@ -1,7 +1,6 @@
 """Image files and pixel arrays as uint8 RGB of one size."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -11,7 +10,6 @@ import numpy as np
 import polars as pl
 from PIL import ExifTags, Image, ImageOps
 
-from privatizer.data.cells import key
 from privatizer.data.copies import copy_groups
 from privatizer.data.limits import MAX_PIXELS
 from privatizer.errors import InputError
@@ -21,7 +19,6 @@ __all__ = [
     "copy_groups",
     "list_images",
     "load_images",
-    "match_stems",
     "resize_pixels",
     "resolve_paths",
     "typical_size",
@@ -114,37 +111,6 @@ def resolve_paths(cells: pl.Series, base: Path) -> list[Path]:
             )
         paths.append(path)
     return paths
-
-
-def match_stems(images: list[Path], labels: pl.DataFrame) -> list[Path]:
-    """The images in the order of `labels`, if a column names them without their extensions.
-
-    Such a column has distinct values, most of which are names. With none, the order stays.
-    """
-    if labels.is_empty():
-        return images
-    named = defaultdict(list)
-    for path in images:
-        for stem in {path.stem, path.name.partition(".")[0]}:
-            named[key(stem)].append(path)
-    naming = {}
-    for column in labels.select(pl.selectors.string() | pl.selectors.numeric()):
-        stems = [key(cell or "") for cell in column.cast(pl.String)]
-        if 2 * len(named.keys() & stems) > len(stems):
-            naming[column.name] = stems
-    if not naming:
-        return images
-    advice = "Give each image's path with its extension."
-    (name, stems), *others = naming.items()
-    if any(other != stems for _, other in others):
-        raise InputError(f"Any of the columns {list(naming)} could name the images. {advice}")
-    for row, stem in enumerate(stems):
-        if (count := len(named[stem])) != 1:
-            raise InputError(
-                f"Column {name!r} seems to name the images, but in data row {row + 1}, "
-                f"{labels[name][row]!r} fits {count} files. {advice}"
-            )
-    return [named[stem][0] for stem in stems]
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
