@@ -53,7 +53,10 @@ def train_estimator(estimator: Estimator, task: Task) -> None:
     batch_size = backbone.batch_size * (2 if len(train) > 100 * backbone.batch_size else 1)
     stage = Stage("Learning the attributes", [backbone], [step], epochs, batch_size)
     stage = replace(
-        stage, anneal=True, half=deep and backbone.half, validate=None if deep else validation_loss
+        stage,
+        anneal=True,
+        half=deep and backbone.low_precision,
+        validate=None if deep else validation_loss,
     )
     task.trainer.run(stage, train)
     blocks = evaluate(backbone, validation.x).split(sizes, 1)

@@ -12,10 +12,12 @@ from privatizer.methods.filter_scores import FilterNetworks
 from privatizer.methods.readings import log_priors, reading
 from privatizer.methods.service import Service
 from privatizer.networks.blocks import cross_entropies, probabilities
+from privatizer.theory import entropy
 from privatizer.training.loop import evaluate
 from privatizer.training.stages import Batch, Stage, Step
 
 WEIGHT = 50.0
+"""λ for a secret of one bit. A larger secret starts further over its budget, and gets less."""
 FILTER_RATE, CLASSIFIER_RATE = 1e-3, 2e-3
 LEAST_TRUST = 0.2
 """An adversary that is fooled for a moment must still give the filter a gradient."""
@@ -60,8 +62,10 @@ class Game:
     ) -> None:
         self.networks, self.task, self.existing = networks, task, existing
         self.kept_sizes, self.hidden_sizes = task.blueprint.kept_sizes, task.blueprint.hidden_sizes
-        self.weight = WEIGHT if task.settings.weight is None else task.settings.weight
-        self.budgets = [Budget(prior, nats) for prior in log_priors(task)[len(self.kept_sizes) :]]
+        priors = log_priors(task)[len(self.kept_sizes) :]
+        bits = max(1, *(entropy(np.exp(prior)) / np.log(2) for prior in priors))
+        self.weight = WEIGHT / bits**2 if task.settings.weight is None else task.settings.weight
+        self.budgets = [Budget(prior, nats) for prior in priors]
         self.surrogate: nn.Module | None = None
         """Imitates a service that passes no gradients, and passes them in its place."""
         if existing and not existing.differentiable:

@@ -25,7 +25,7 @@ class Backbone(nn.Module):
     rate = 5e-3
     decay = 0.1
     convolutional = False
-    half = True
+    low_precision = True
     """Whether its convolutions, if any, are faster in bfloat16."""
 
     def forward(self, x: Tensor, augment: bool = False) -> Tensor:

@@ -48,7 +48,7 @@ class Filter(Encoder):
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         assert noise is not None
-        erase = (_uniform(noise[:, 0]) < self.erased).view(-1, *[1] * self.typical.ndim)
+        erase = (_uniform(noise[:, 0]) <= self.erased).view(-1, *[1] * self.typical.ndim)
         features = torch.where(erase, self.typical, self.features(x))
         return self.record(self.draw(features, noise[:, 1:]))
 
@@ -155,7 +155,7 @@ class TableFilter(Filter):
 class Classifier(Backbone):
     """A backbone whose `body` reads features, so that gradients can reach a filter through it."""
 
-    half = False
+    low_precision = False
 
     def __init__(self, features: Pixels | Standardised | OneHot, outputs: int) -> None:
         super().__init__()

@@ -24,7 +24,7 @@ from privatizer.training import hardware
 from privatizer.training.loop import Trainer, evaluate
 from privatizer.training.stages import Examples
 
-CONSENTING = 10
+CONSENTING = 16
 """So many of the most photographed people consent."""
 
 
@@ -68,7 +68,7 @@ def consent(full: bool, data: Path) -> Experiment:
     source = open_source(data / "identity.csv")
     people, names = cells.categories(cells.column(source.labels, "subject"))
     most = np.argsort(-np.bincount(people[people >= 0]), kind="stable")[:CONSENTING]
-    nats = [3, 1, 0.5, 0.2] if full else [0.5, 0.2]
+    nats = [3, 1, 0.5, 0.2] if full else [1, 0.5]
     return _experiment(source, None, "subject", nats, full, listed=[names[i] for i in most])
 
 
@@ -104,7 +104,7 @@ class Descent:
     consent: bool
 
     def __call__(self, workspace: Workspace) -> list[Row]:
-        held_out, rows, points = self.prepared.held_out, [], []
+        held_out, rows, points = self.prepared.held_out, list[Row](), []
         task = fitting.make_task(self.prepared, Trainer(checkpoints=workspace.checkpoints))
         for k in self.nats:
             settings = task.settings.model_copy(update={"nats": k})
