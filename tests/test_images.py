@@ -107,7 +107,7 @@ def touched(folder, names):
     return [folder / name for name in names]
 
 
-@pytest.mark.parametrize("dropped", ["", ".jpg"])
+@pytest.mark.parametrize("dropped", ["", ".jpg", ".jpg.chip.jpg"])
 def test_labels_that_name_their_files_may_come_in_any_order(tmp_path, dropped):
     stems = ["61_1_20170109", "24_0_1_20170116 ", "9_1_2_20161219", "30_0_0_20170117"]
     paths = touched(tmp_path, [f"{stem}.jpg.chip.jpg" for stem in stems])[:3]
@@ -123,6 +123,20 @@ def test_numbered_images_follow_their_numbers_but_not_a_class(tmp_path):
     assert open_source(tmp_path, {"id": range(12), "sex": classes}).records == paths
     with pytest.raises(InputError, match="is ambiguous"):
         open_source(tmp_path, {"sex": classes})
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ({"id": ["a", "b", "e"]}, "Row 3 of the labels names 'e'"),
+        ({"id": ["a", "c", "b"]}, "Row 2 of the labels names 'c'"),
+        ({"id": ["a", "b"], "twin": ["b", "a"]}, "Any of the columns"),
+    ],
+)
+def test_names_that_do_not_settle_the_images_are_refused(tmp_path, labels, message):
+    touched(tmp_path, ["a.png", "b.png", "c.png", "c.jpg"])
+    with pytest.raises(InputError, match=message):
+        open_source(tmp_path, labels)
 
 
 def test_a_manifest_may_come_from_windows(tmp_path):

@@ -64,10 +64,10 @@ class Frontier:
         first, lines = self.points[0], dict[str, list[Point]]()
         for p in self.points:
             if (p.kept, p.hidden) == (first.kept, first.hidden):
-                lines.setdefault(p.method, []).append(Point(p.attack, p.accuracy))
-                if p.certified is not None:
-                    limit = Point(p.certified, p.accuracy)
-                    lines.setdefault(f"{p.method}: proved limit", []).append(limit)
+                label = p.method if p.certified is None else f"{p.method} (any attacker, proved)"
+                note = p.setting.partition("=")[2]
+                point = Point(p.certified or p.attack, p.accuracy, note=note)
+                lines.setdefault(label, []).append(point)
         series = [Series(label, points) for label, points in lines.items()]
         return plot_tradeoff(series, hidden=first.hidden, kept=first.kept, guess=self.guess)
 

@@ -1,5 +1,6 @@
 """The command line. It parses, calls the library and prints, and imports PyTorch only to work."""
 
+import io
 import signal
 import sys
 
@@ -28,6 +29,8 @@ app.command()(reproduce)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack λ, or a class's letters
+        sys.stdout.reconfigure(encoding="utf-8")
     # Leaving by an exception removes any half-written output.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:

@@ -27,11 +27,10 @@ def images_for(folder: Path, labels: pl.DataFrame) -> list[Path]:
     images = list_images(folder)
     known = _by_name(images, folder)
     named = next((column for column in labels if names_images(column)), None)
-    candidates = [c for c in labels if c.n_unique() == len(c)] if named is None else [named]
-    for column in candidates:
-        found = [_look_up(cell, known) for cell in column.cast(pl.String).fill_null("")]
-        if all(found):
-            return [path for path in found if path]
+    named = _bare_names(labels, known) if named is None else named
+    found = [] if named is None else _found(named, known)
+    if found and all(found):
+        return [path for path in found if path]
     if (key := key_path(folder.resolve())).exists():
         table = read_table(key)
         if named is not None and "source" in table.columns:
@@ -85,9 +84,26 @@ def _by_name(images: list[Path], folder: Path) -> dict[str, Path | None]:
     """Each way to name an image; None where several images go by it."""
     known: dict[str, Path | None] = {}
     for path in images:
-        for name in {path.name, path.stem, cells.key(path.stem)}:
+        bare = path.name.partition(".")[0].strip()
+        for name in {path.name, path.stem, cells.key(path.stem), bare}:
             known[name] = None if name in known else path
     return known | {path.relative_to(folder).as_posix(): path for path in images}
+
+
+def _bare_names(labels: pl.DataFrame, known: dict[str, Path | None]) -> pl.Series | None:
+    """The column whose cells mostly name different images, without their extensions."""
+    varied = (column for column in labels if 2 * column.n_unique() > len(column))
+    naming = [c for c in varied if 2 * len(set(_found(c, known)) - {None}) > len(c)]
+    if len({tuple(_found(column, known)) for column in naming}) > 1:
+        raise InputError(
+            f"Any of the columns {[column.name for column in naming]} could name the images. "
+            "Give each image's path with its extension."
+        )
+    return naming[0] if naming else None
+
+
+def _found(column: pl.Series, known: dict[str, Path | None]) -> list[Path | None]:
+    return [_look_up(cell, known) for cell in column.cast(pl.String).fill_null("")]
 
 
 def _look_up(cell: str, known: dict[str, Path | None]) -> Path | None:
