@@ -24,7 +24,7 @@ CACHED_RECORDS = 30_000
 COMPONENTS = 48
 MOST_EVENING = 4.0
 MANY_IMAGES = 5000
-CONTENT_VARIANCE = 9.0
+CONTENT_VARIANCE = 10.0
 """What the whole content is worth, in nats, at `--retain 1`."""
 PRIOR_RECORDS = 100
 """The estimates count as so many labelled validation records when a code's scores are set."""

@@ -13,7 +13,7 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
-DECISION_WEIGHT = 3.0
+DECISION_WEIGHT = 5.0
 """The cost of a wrong decision, beside the log-loss that makes the scores graded."""
 HOTTEST, COLDEST = 0.1, 0.006
 FEWEST_MEMBERS = 20
