@@ -55,6 +55,7 @@ def plot_tradeoff(
         for note, *place in zip(notes, x, y, strict=True):
             axes.annotate(note, tuple(place), (4, 4), textcoords="offset points", size=7, c=colour)
     if guess is not None:
+        axes.update_datalim([(guess, 0)], updatey=False)
         handles.append(axes.axvline(guess, c="0.45", ls=":", lw=1, label="guessing"))
         if max_leak is not None:
             label = f"budget: a leak of {max_leak:g}"
