@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from matplotlib.ticker import PercentFormatter
 
+LEGEND_LETTERS = 110
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#111111", "#777777")
 
 
@@ -69,7 +70,11 @@ def plot_tradeoff(
         axis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.2)
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False, fontsize=9)
+    longest = max((len(one.label) for one in series), default=0)
+    columns = max(1, min(3, LEGEND_LETTERS // (longest + 8)))
+    figure.legend(
+        handles=handles, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
+    )
     for text in figure.findobj(Text):
         text.set_parse_math(False)
     return figure
