@@ -196,7 +196,7 @@ def series(summary: pl.DataFrame, attack: str = "attack") -> Sequence[Series]:
     def points(rows: pl.DataFrame) -> list[Point]:
         figures = rows.select(attack, "accuracy", f"{attack}_sd", "accuracy_sd").fill_null(0)
         notes = [f"λ = {weight:g}" if len(rows) > 1 else "" for weight in rows["weight"]]
-        return [Point(*(*row, note)) for row, note in zip(figures.rows(), notes, strict=True)]
+        return [Point(*row) for row in figures.with_columns(note=pl.Series(notes)).rows()]
 
     methods = summary.drop_nulls(attack).partition_by("method")
     return [Series(rows["method"][0], points(rows)) for rows in methods]
