@@ -79,6 +79,12 @@ def test_tiling_equals_enlarging_convolving_and_averaging_each_tile(side, grid):
     torch.testing.assert_close(tiling(x), torch.stack(channels, 1))
 
 
+@pytest.mark.parametrize("width", [3, 32, 48])
+def test_disco_takes_any_width(width):
+    networks, _, batch = planned("disco", width=width)
+    assert networks.encoder(batch.x).shape == (40, 2 * width, 2, 2)
+
+
 def test_an_image_size_that_cannot_be_tiled_is_refused():
     with pytest.raises(InputError, match="multiple of 8"):
         Tiling(30, 8)

@@ -71,7 +71,7 @@ class PrunedClient(Encoder):
 
     def __init__(self, pixels: Features, width: int) -> None:
         super().__init__()
-        grid = max(2, math.isqrt(width))
+        grid = 2 ** max(1, int(math.log2(width)) // 2)  # a power of two divides the usual sizes
         layers = resnet.client(Tiling(pixels.shape[1], grid), grid**2, width)
         self.client, self.pruner = nn.Sequential(pixels, *layers), Pruner(2 * width)
 
