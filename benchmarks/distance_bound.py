@@ -2,8 +2,8 @@
 
 For two classes with code shares p and q and fixed weights w, the leak is at most √D / 4, where
 D = Σ (p − q)² / w. D has an unbiased estimate, whose variance is at most about
-8 D / n + 8 K / n² when p, q and w are alike. Cantelli's inequality turns that into a limit. This takes
-that variance as known, which flatters the distance bound, and compares both where nothing leaks.
+8 D / n + 8 K / n² when p, q and w are alike. Cantelli's inequality turns that into a limit. This
+takes that variance as known, which flatters the distance bound, and compares both on no leak.
 """
 
 import numpy as np

@@ -41,7 +41,7 @@ def new(suffix=""):
 
 
 def process(*arguments):
-    """Seconds and peak megabytes. A small parent starts it, as a child inherits its parent's peak."""
+    """Seconds and peak megabytes. A child inherits its parent's peak, so a small one starts it."""
     ran = subprocess.run(
         [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)],
         capture_output=True, text=True, check=True,

@@ -105,7 +105,7 @@ def frontier(
     with progress.shown(estimator.verbose):
         prepared = estimator.prepare(open_source(X, labels), y, sensitive_features, groups)
         plans = {name: _settings(prepared, name, ordered) for name in methods}
-        points, evidences = [], []
+        points, evidences = list[FrontierPoint](), list[Evidence]()
         for name, plan in plans.items():
             for setting, evidence in _fits(prepared, plan, estimator, control=not evidences):
                 points += _points(evidence, name, setting)

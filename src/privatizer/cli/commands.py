@@ -43,7 +43,9 @@ def fit(
     same_space: Annotated[
         bool, Option("--same-space", help="Release records like the input.")
     ] = False,
-    width: Annotated[int | None, Option(help="The release's width, for `wide`.")] = None,
+    width: Annotated[
+        int | None, Option(help="The width of `wide`'s release, or of a paper's network.")
+    ] = None,
     backbone: o.Backbone = None,
     image_size: o.ImageSize = None,
     bins: o.Bins = None,

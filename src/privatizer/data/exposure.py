@@ -26,7 +26,7 @@ def as_numbers(records: Records) -> np.ndarray:
 
 
 def wrapping(paths: list[Path]) -> np.ndarray:
-    """What image files show beside their pixels: size, metadata, folder and the parts of the name."""
+    """What image files show beside their pixels: size, metadata, folder and parts of the name."""
     rows = []
     for path in paths:
         with Image.open(path) as image:

@@ -63,8 +63,8 @@ class Roles:
             raise InputError(f"'{min(both)}' cannot be both kept and hidden.")
         if group in hide:
             raise InputError(
-                f"'{group}' cannot be both the group and hidden: a group's records stay on one side "
-                "of the split, so no attacker could learn it. Group by something finer."
+                f"'{group}' cannot be both the group and hidden: a group's records stay on one "
+                "side of the split, so no attacker could learn it. Group by something finer."
             )
         if self.combine and len(hide) < 2:
             raise InputError("--combine needs at least two hidden attributes.")
@@ -100,8 +100,8 @@ class Roles:
         groups = cells.categories(labels[self.group])[0]
         if (groups < 0).any():
             raise InputError(
-                f"Record {int(groups.argmin()) + 1:,} has no '{self.group}'. It could belong to any "
-                "group, so fill it in or remove the record."
+                f"Record {int(groups.argmin()) + 1:,} has no '{self.group}'. It could belong to "
+                "any group, so fill it in or remove the record."
             )
         return groups
 

@@ -103,7 +103,7 @@ def floor(sizes: tuple[int, ...], codes: int, risk: float, averaged: bool) -> fl
 
 
 def sizes_to_use(sizes: np.ndarray, risk: float, averaged: bool) -> np.ndarray:
-    """All records, or equally many of each class if that proves more. Codes play no part in this."""
+    """All records, or equally many of each class if that proves more. The codes play no part."""
     if averaged or not sizes.all():
         return sizes
     options = sizes, np.full_like(sizes, sizes.min())

@@ -54,7 +54,7 @@ class Proof:
     def held_out(self, needed: int, wanted: int, share: float, stratified: bool) -> np.ndarray:
         """Records to hold out of each class: `share` of all at most, unless the proof needs more.
 
-        The task has `needed` outcomes, each of which takes a code, and `wanted` codes would be of use.
+        The task has `needed` outcomes, each of which takes a code, and could use `wanted` codes.
         """
         if not self.feasible:  # no use starving the training
             return np.minimum(np.ceil(self.counts * UNPROVABLE_SHARE).astype(int), self.counts // 2)
@@ -72,7 +72,7 @@ class Proof:
         return np.maximum(comfortable, self._first_to_reach(ladder, needed, NECESSARY))
 
     def _first_to_reach(self, ladder: list[np.ndarray], codes: int, part: float) -> np.ndarray:
-        """The fewest records that take only this part of the budget, or nearly the least possible."""
+        """The fewest records that take only this part of the budget, or about the least."""
         goal = max(part * self.budget, 1.08 * self.floor(ladder[-1], codes))
         step = bisect_left(ladder, True, key=lambda sizes: self.floor(sizes, codes) <= goal)
         return ladder[min(step, len(ladder) - 1)]

@@ -1,4 +1,4 @@
-"""The evidence, as `evidence.json` holds it. Figures for hidden attributes are balanced accuracies."""
+"""The evidence, as `evidence.json` holds it. Hidden attributes get balanced accuracies."""
 
 from typing import Literal
 

@@ -87,7 +87,7 @@ def _add_raw(found: KeptEvidence, raw: np.ndarray, truth: np.ndarray, mass: np.n
 def _auc(
     probabilities: np.ndarray, truth: np.ndarray, mass: np.ndarray
 ) -> tuple[float | None, float]:
-    """The mean one-against-rest AUC of the largest classes, and its standard error under guessing."""
+    """The mean one-against-rest AUC of the largest classes, and its error under guessing."""
     counts = np.bincount(truth)
     ranked = [c for c in np.argsort(-counts)[:MOST_RANKED_CLASSES] if 0 < counts[c] < len(truth)]
     if not ranked:

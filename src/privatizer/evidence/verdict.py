@@ -20,8 +20,8 @@ def decide(name: str, found: HiddenEvidence, budget: float, unit: str) -> tuple[
     for group in found.classes:
         if group.exposure and group.exposure.low > exposure_limit(budget):
             return "leaks", (
-                f"The class '{group.name}' of {name} is exposed: a fresh attacker tells it from the "
-                f"rest with {group.exposure.value:.1%} balanced accuracy."
+                f"The class '{group.name}' of {name} is exposed: a fresh attacker tells it from "
+                f"the rest with {group.exposure.value:.1%} balanced accuracy."
             )
     sizes = list(zip(found.independent, (group.name for group in found.classes), strict=True))
     if absent := [f"'{label}'" for size, label in sizes if not size]:
@@ -40,8 +40,8 @@ def decide(name: str, found: HiddenEvidence, budget: float, unit: str) -> tuple[
                 "More of their records would settle it."
             )
         return "certified", (
-            f"No attacker can read {name} with more than {rounded_up(found.certified):.1%} balanced "
-            f"accuracy; guessing gives {found.guess:.1%}."
+            f"No attacker can read {name} with more than {rounded_up(found.certified):.1%} "
+            f"balanced accuracy; guessing gives {found.guess:.1%}."
         )
     if found.countable and found.certified is None:
         return "inconclusive", (
@@ -52,8 +52,9 @@ def decide(name: str, found: HiddenEvidence, budget: float, unit: str) -> tuple[
         return "inconclusive", _what_would_settle(name, found, budget, sizes, unit)
     if found.raw is not None and not _control_breaks(found, allowed):
         return "inconclusive", (
-            f"The attackers do not read {name} from the raw records either, so their failure on the "
-            "release shows nothing. Use the default method, which needs no attacker, or more records."
+            f"The attackers do not read {name} from the raw records either, so their failure on "
+            "the release shows nothing. Use more records, or the default method, which needs no "
+            "attacker."
         )
     return "unbroken", (
         f"No fresh attacker reads {name} with more than {rounded_up(found.high):.1%} balanced "

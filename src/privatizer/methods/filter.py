@@ -17,6 +17,7 @@ from privatizer.methods.base import Blueprint, Figure, Method, Networks, Task
 from privatizer.methods.estimation import train_estimator
 from privatizer.methods.filter_game import Game
 from privatizer.methods.filter_scores import FilterNetworks, Panel, Score
+from privatizer.methods.readings import Nats
 from privatizer.methods.service import Service, open_service
 from privatizer.training.stages import Examples
 
@@ -91,8 +92,19 @@ class StochasticFilter(Method):
 def held_out_scores(
     networks: FilterNetworks, task: Task, held_out: Examples
 ) -> tuple[list[Score], list[Score]]:
-    """Of the kept and the hidden attributes, with a classifier that had no part in the training."""
-    return Panel(networks, task, task.cache["service"]).scores(held_out)
+    """Of the kept and the hidden attributes, with a classifier that had no part in the training.
+
+    Erasure leaves a classifier few whole records to learn from, so that I(S;Y) would read too low.
+    It is therefore measured without erasure, and scaled by the share that passes (Lemma 3).
+    """
+    kept, hidden = Panel(networks, task, task.cache["service"]).scores(held_out)
+    if not (erased := float(networks.encoder.erased)):
+        return kept, hidden
+    whole = copy.deepcopy(networks)
+    whole.encoder.erased.zero_()
+    unerased = Panel(whole, task, task.cache["service"]).scores(held_out)[1]
+    scaled = (Nats((1 - erased) * s.nats.value, (1 - erased) * s.nats.error) for s in unerased)
+    return kept, [replace(score, nats=nats) for score, nats in zip(hidden, scaled, strict=True)]
 
 
 def raw_scores(

@@ -182,7 +182,7 @@ class Quantiser:
             return scores.div_(total), heat * float((top + total.log()).double() @ weights.double())
 
         shares = assign(prices)[0]
-        # Reweighting by the present mismatch turns the squared penalty into the proof's sum of norms.
+        # Reweighting by the present mismatch turns the squares into the proof's sum of norms.
         noise = (shares @ weights + 1e-4) * self.problem.sampling_variance
         norms = ((shares @ weighted).square() @ importance + noise).sqrt()
         ridge = norms[:, None] / (penalty * importance)

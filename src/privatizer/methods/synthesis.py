@@ -21,7 +21,7 @@ CLEAR = 0.8
 def synthetic_records(
     coder: Coder, quantiser: Quantiser, chosen: Candidate, scores: Tensor, task: Task
 ) -> Tensor:
-    """Blend many records for each code: its members if that shows its decision, else clearer ones."""
+    """For each code, blend its members if that shows its decision, and else clearer records."""
     spec, sizes = task.blueprint.inputs, task.blueprint.kept_sizes
     cached = len(chosen.codes) - len(task.validation)
     estimates = quantiser.problem.kept[:, :cached]

@@ -163,7 +163,7 @@ class ImageBackbone(Backbone):
 class SequenceBackbone(Backbone):
     """Convolutions along time, then their mean and maximum over it."""
 
-    epochs, batch_size, rate, convolutional = 16, 64, 2.5e-3, True
+    epochs, batch_size, rate, convolutional = 32, 64, 2.5e-3, True
 
     def __init__(self, features: Features, outputs: int) -> None:
         super().__init__()
@@ -175,7 +175,9 @@ class SequenceBackbone(Backbone):
         x = self.features(x)
         if augment:
             each = len(x), x.shape[1], 1
-            x = x * (1 + 0.15 * x.new_empty(each).normal_()) + 0.15 * x.new_empty(each).normal_()
+            x = x * (1 + 0.2 * x.new_empty(each).normal_()) + 0.2 * x.new_empty(each).normal_()
+            # Losing whole channels keeps it from leaning on how one person wears a sensor.
+            x = x * (x.new_empty(each).uniform_() >= min(0.3, (x.shape[1] - 1) / 24))
             x = x.roll(int(torch.randint(x.shape[2], ())), 2)
         return self.head(self.body(x))
 

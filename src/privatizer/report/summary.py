@@ -5,10 +5,9 @@ from privatizer.evidence.results import Evidence, HiddenEvidence, KeptEvidence
 from privatizer.evidence.verdict import rounded_up
 
 
-def summary(evidence: Evidence, notes: bool = True) -> str:
-    lines = [
-        f"Verdict: {evidence.verdict} (budget {evidence.max_leak:g}, {evidence.confidence:.0%} confidence)"
-    ]
+def summary(evidence: Evidence) -> str:
+    terms = f"budget {evidence.max_leak:g}, {evidence.confidence:.0%} confidence"
+    lines = [f"Verdict: {evidence.verdict} ({terms})"]
     lines += [hidden.reason for hidden in evidence.hide.values()]
     if not evidence.useful:
         lines.append("The release is no more useful than guessing.")
@@ -20,7 +19,7 @@ def summary(evidence: Evidence, notes: bool = True) -> str:
         lines += ["", f"Kept: {name} (accuracy)", *_aligned(_kept_rows(kept))]
     if evidence.figures:
         lines += ["", *(f"{name}: {value:.4g}" for name, value in evidence.figures.items())]
-    if notes and evidence.notes:
+    if evidence.notes:
         lines += ["", *evidence.notes]
     return plain("\n".join(lines))
 
