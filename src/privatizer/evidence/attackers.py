@@ -261,7 +261,7 @@ def _trained(
         )
 
     step = Step(model.parameters(), loss, rate=rate, decay=0.05, orthogonal=True)
-    stage = Stage("Training an attacker", [model], [step], epochs, 64, anneal=True, half=True)
+    stage = Stage("Training an attacker", [model], [step], epochs, 64, anneal=True, half=known.ndim == 4)
     if stop_early:
         size = int(np.clip(len(known) // 24, 32, 256))
         stage = Stage(stage.name, [model], [step], epochs, size)

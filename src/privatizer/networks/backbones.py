@@ -164,6 +164,7 @@ class SequenceBackbone(Backbone):
     """Convolutions along time, then their mean and maximum over it."""
 
     epochs, batch_size, rate, convolutional = 32, 64, 2.5e-3, True
+    low_precision = False  # oneDNN's bfloat16 gradients are wrong for very short sequences
 
     def __init__(self, features: Features, outputs: int) -> None:
         super().__init__()
