@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from itertools import count
 from pathlib import Path
 
@@ -245,7 +246,8 @@ def training():
     with torch.no_grad():
         features = network(adversary[0]), network(test[0])
     start = time.perf_counter()
-    best = max(plain["attack"](features[0], adversary[2], features[1], test[2]).values())
+    with warnings.catch_warnings(action="ignore"):
+        best = max(plain["attack"](features[0], adversary[2], features[1], test[2]).values())
     theirs, start = time.perf_counter() - start, time.perf_counter()
     evidence = privatizer.audit(
         torch.cat(features), sensitive_features=torch.cat([adversary[2], test[2]])

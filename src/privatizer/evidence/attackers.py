@@ -96,13 +96,20 @@ def counting(attack: Attack) -> np.ndarray:
     return (table / table.sum(1, keepdims=True))[codes[len(attack.known) :]]
 
 
-def linear(attack: Attack) -> np.ndarray:
+def linear(attack: Attack, penalty: float = 1.0) -> np.ndarray:
     from sklearn.linear_model import LogisticRegression
 
     known, target = attack.flat
     with warnings.catch_warnings(action="ignore"):
-        model = LogisticRegression(max_iter=150).fit(known, attack.classes, attack.weights)
+        model = LogisticRegression(C=1 / penalty, max_iter=150).fit(
+            known, attack.classes, attack.weights
+        )
     return model.predict_proba(target)
+
+
+def shrunk_linear(attack: Attack) -> np.ndarray:
+    """Does better where features are many and records few."""
+    return linear(attack, penalty=max(10, attack.flat[0].shape[1] / 10))
 
 
 def discriminant(attack: Attack) -> np.ndarray:
@@ -205,7 +212,7 @@ def attackers_for(release: np.ndarray, values: int) -> dict[str, Attacker]:
     chosen |= {"linear": linear, "boosted trees": trees}
     if values * 30 <= len(release) or values <= 2:  # counting is then as good as any
         return chosen
-    chosen |= {"discriminant": discriminant, "quadratic": quadratic}
+    chosen |= {"shrunk linear": shrunk_linear, "discriminant": discriminant, "quadratic": quadratic}
     chosen |= {"neural network": network, "nearest neighbours": neighbours}
     return chosen | ({"convolutional": convolutional} if release.ndim > 2 else {})
 
@@ -261,7 +268,9 @@ def _trained(
         )
 
     step = Step(model.parameters(), loss, rate=rate, decay=0.05, orthogonal=True)
-    stage = Stage("Training an attacker", [model], [step], epochs, 64, anneal=True, half=known.ndim == 4)
+    stage = Stage(
+        "Training an attacker", [model], [step], epochs, 64, anneal=True, half=known.ndim == 4
+    )
     if stop_early:
         size = int(np.clip(len(known) // 24, 32, 256))
         stage = Stage(stage.name, [model], [step], epochs, size)

@@ -9,6 +9,7 @@ from privatizer.data import cells
 from privatizer.data.attributes import Attribute
 from privatizer.data.splits import choose
 from privatizer.evidence.attackers import Attack, Attacker
+from privatizer.training import hardware
 
 LEARNING_SHARE = 0.6
 CONTROL_RECORDS, CONTROL_COMPONENTS = 20_000, 128
@@ -103,6 +104,7 @@ class Division:
         attack = Attack(
             release[known], classes, mass / mass.mean(), release[self.scored], components
         )
-        for name, attacker in attackers.items():
-            found[name][:, present] = attacker(attack)
+        with hardware.one_blas_thread():
+            for name, attacker in attackers.items():
+                found[name][:, present] = attacker(attack)
         return found

@@ -17,6 +17,7 @@ from privatizer.methods.search import Candidate, Search
 from privatizer.methods.synthesis import synthetic_records
 from privatizer.networks.coder import Coder, Content, NearestRow
 from privatizer.networks.features import OneHot
+from privatizer.training import hardware
 from privatizer.training.loop import evaluate
 
 CACHED_RECORDS = 30_000
@@ -54,7 +55,8 @@ class Code(Method):
             task.cache["search"] = Search(Quantiser(_problem(coder, evened)), task)
         search: Search = task.cache["search"]
         search.task = task
-        chosen = search.best(task.settings.max_leak)
+        with hardware.one_blas_thread():
+            chosen = search.best(task.settings.max_leak)
         weight, bias = search.quantiser.head(chosen.book)
         coder.weight, coder.bias = weight.to(task.trainer.device), bias.to(task.trainer.device)
         scores = _scores(search.quantiser, chosen, task)

@@ -59,4 +59,5 @@ def probabilities(logits: Tensor, sizes: Sequence[int]) -> Tensor:
     """Softmax within each attribute's block of N × sum(sizes) logits."""
     if not sizes:
         return logits
-    return torch.cat([part.softmax(1) for part in logits.split(list(sizes), 1)], 1)
+    # With records along the last axis, a softmax over a few classes is vectorised.
+    return torch.cat([part.softmax(0) for part in logits.T.contiguous().split(list(sizes))]).T

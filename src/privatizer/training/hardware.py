@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 
 import torch
+from threadpoolctl import ThreadpoolController
 from torch import distributed
 
 
@@ -33,6 +34,11 @@ def full_precision() -> AbstractContextManager[None]:
     return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    """NumPy's and SciPy's idle threads spin, and starve PyTorch's when calls alternate."""
+    return _pools().limit(limits=1, user_api="blas")
+
+
 def rank() -> int:
     """This process's number. Process 0 alone judges and writes."""
     return int(os.environ.get("RANK", 0)) if _under_torchrun() else 0
@@ -57,6 +63,13 @@ def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng([on] if on.type == "cuda" else []), full_precision():
         torch.manual_seed(seed)
         yield
+
+
+@cache
+def _pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (only libraries that are loaded are found)
+
+    return ThreadpoolController()
 
 
 def _under_torchrun() -> bool:

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from privatizer.training.hardware import has_bfloat16
+
 KERNEL_RATE = 12.0
 """An orthogonal update has a smaller norm than Adam's, so it takes this multiple of the rate."""
 
@@ -55,6 +57,7 @@ def _take_gradient(parameter: Tensor) -> Tensor:
 def _orthogonalise(matrix: Tensor) -> Tensor:
     """Push the singular values towards 1 with three Newton–Schulz steps."""
     matrix = matrix / (matrix.norm() + 1e-7)
+    matrix = matrix.bfloat16() if has_bfloat16(matrix.device) else matrix
     for _ in range(3):
         gram = matrix @ matrix.T
         polynomial = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
