@@ -30,7 +30,7 @@ def test_it_is_certified_and_fresh_records_bear_that_out(fitted):
         evidence.keep["hired"].accuracy, abs=0.02
     )
     assert checked.keep["hired"].accuracy > 0.85
-    assert evidence.hide["sex"].label_only.value > 0.56  # so the filter had work to do
+    assert checked.hide["sex"].label_only.low > 0.56  # so the filter had work to do
 
 
 def test_the_release_is_a_row_of_the_table_alone_or_in_a_batch(fitted):
