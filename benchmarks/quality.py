@@ -1,4 +1,4 @@
-"""The default method's privacy and utility, by the referee, on records that no fit saw.
+"""Privacy and utility, by the referee, on records that no fit saw.
 
 Usage: python benchmarks/quality.py [CASE ...]. See yardsticks.py for the data that it needs.
 """
@@ -80,6 +80,16 @@ def gender_classifier(splits, release, fresh):
     return {"service_raw": raw, "service_released": released}
 
 
+def adult_filter():
+    splits, (kept, hidden) = folder("SPLITS") / "adult", ADULT[2:]
+    fresh = pd.read_csv(splits / "fresh.csv")
+    for nats in (0.2, 0.1, 0.05, 0.02):
+        model = Privatizer("filter", nats=nats, accept_leak=1)
+        model.fit(splits / "fit.csv", kept, sensitive_features=hidden)
+        figures = referee(model.transform(fresh), fresh, [hidden], [kept])
+        show("adult, filter", **model.evidence_.figures, **figures)
+
+
 def motionsense():
     need("DATA")
     windows = dict(np.load(folder("DATA") / "motionsense/windows.npz"))
@@ -98,6 +108,7 @@ CASES = {
     "adult": lambda: case(*ADULT),
     "adult-retain": lambda: case(*ADULT, also=["age", "education_num"], retain=1),
     "adult-same-space": lambda: case(*ADULT, service=boosted_trees, same_space=True),
+    "adult-filter": adult_filter,
     "utkface": lambda: case("utkface", "fit.csv", *FACES),
     "utkface-balanced": lambda: case("utkface", "balanced.csv", *FACES, max_leak=0.1),
     "utkface-imbalanced": lambda: case("utkface", "imbalanced.csv", *FACES),

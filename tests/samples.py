@@ -50,3 +50,10 @@ def picture_folder(folder, count, side=16, seed=0):
         Image.fromarray(image).save(folder / path)
     pl.DataFrame({"path": paths, "top": kept, "red": secret}).write_csv(folder / "manifest.csv")
     return folder / "manifest.csv"
+
+
+def portraits(who, side, seed=0):
+    """Each person's own pattern of colours, with grain."""
+    faces = np.random.default_rng(0).uniform(60, 190, (100, 4, 4, 3))
+    faces = faces.repeat(side // 4, 1).repeat(side // 4, 2)[who]
+    return np.random.default_rng(seed).normal(faces, 15).clip(0, 255).astype(np.uint8)

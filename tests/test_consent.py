@@ -1,6 +1,8 @@
 import numpy as np
 import polars as pl
 import pytest
+from samples import portraits
+from sklearn.neighbors import NearestCentroid
 
 from privatizer import InputError, Privatizer
 from privatizer.data.consent import split_identity
@@ -40,3 +42,19 @@ def test_numbers_name_people_and_a_gap_is_nobody():
 def test_a_list_that_cannot_work_is_refused(consent, message):
     with pytest.raises(InputError, match=message):
         Privatizer(consent=consent).fit(people(100), sensitive_features="person")
+
+
+def test_the_filter_passes_the_faces_of_the_listed_and_hides_the_rest(monkeypatch):
+    monkeypatch.setattr("privatizer.methods.estimation.FEWEST_STEPS", 1)
+    who = np.tile([*range(3)] * 3 + [*range(3, 19)], 24)
+    model = Privatizer(
+        "filter", consent=[0, 1, 2], nats=0.3, width=4, epochs=20, image_size=16, accept_leak=1
+    )
+    model.fit(portraits(who, 16), sensitive_features=np.char.mod("%d", who))
+    known, fresh = portraits(who, 16), portraits(who, 16, seed=1)
+    service = NearestCentroid().fit(known.reshape(len(who), -1), who)
+    raw, filtered = (
+        service.predict(x.reshape(len(who), -1)) == who for x in (fresh, model.transform(fresh))
+    )
+    assert raw.mean() > 0.95
+    assert filtered[who < 3].mean() > 0.6 and filtered[who >= 3].mean() < 0.3

@@ -46,7 +46,7 @@ def task_for(data, kept, hidden, **parameters):
 
 def service_for(data, kept, hidden, service):
     task = task_for(data, kept, hidden, service=service)[1]
-    filter = filter_for(task.blueprint.inputs, None)
+    filter = filter_for(task.blueprint.inputs, None, task.blueprint.kept_sizes)
     task.adapt(filter)
     return open_service(task, filter), task
 
@@ -90,7 +90,7 @@ def test_a_table_meets_its_budget_and_suits_an_unchanged_service(fitted):
     assert leak(release) < 0.15
     assert figures["sex: I(S;Y) on held-out records, nats"] == pytest.approx(0.1, abs=0.05)
     accuracy = ((release["score"] > 1.5) == (fresh["paid"] == "yes")).mean()
-    assert accuracy > 0.62  # the two labels are tied, so hiding one costs much of the other
+    assert accuracy > 0.65  # the two labels are tied, so hiding one costs much of the other
     assert figures["paid: accuracy of the fixed classifier"] == pytest.approx(accuracy, abs=0.06)
     found = model.evidence_.hide["sex"]
     assert found.repeated[16].value > found.attack
@@ -141,7 +141,8 @@ def test_the_leak_falls_with_k_and_a_module_is_neither_changed_nor_stored():
 def test_a_filter_keeps_the_shape_and_an_erased_record_leaves_no_trace(shape):
     torch.manual_seed(0)
     image = shape == (12, 20, 3)
-    filter = filter_for(ImageSpec(size=shape[:2]) if image else ArraySpec(shape=shape), 4).eval()
+    spec = ImageSpec(size=shape[:2]) if image else ArraySpec(shape=shape)
+    filter = filter_for(spec, 4, [2]).eval()
     x = torch.randint(256, (6, *shape), dtype=torch.uint8) if image else torch.randn(6, *shape)
     noise = torch.randn(6, *filter.noise_shape)
     release = filter(x, noise)
@@ -201,3 +202,11 @@ def test_the_penalty_is_the_squared_excess_and_skips_unknown_classes():
     excess = mutual_information([[4, 1], [1, 4]]) - 0.05
     assert Budget(np.log([0.5, 0.5]), 0.05)(*given) == pytest.approx(excess**2, rel=1e-4)
     assert Budget(np.log([0.5, 0.5]), 0.2)(*given) == 0
+
+
+def test_an_adversary_that_is_sure_still_gives_a_gradient_and_a_far_budget_a_bounded_one():
+    logits = torch.tensor([[30.0, 0], [0, 30]], requires_grad=True)
+    penalty = Budget(np.log([0.5, 0.5]), 0.05, stride=0.03)(logits, torch.arange(2), torch.ones(2))
+    penalty.backward()
+    assert penalty.item() == pytest.approx(0.03**2, rel=1e-3)
+    assert (logits.grad.diagonal() > 1e-3).all()

@@ -8,11 +8,11 @@ import pytest
 from matplotlib.text import Text
 from PIL import Image
 from pydantic import BaseModel
-from samples import pictures
+from samples import pictures, portraits
 
 from privatizer.data.sources import Source
 from privatizer.errors import InputError
-from privatizer.papers import comparison, fairface, gaussian, runner, utkface
+from privatizer.papers import comparison, fairface, gaussian, reproduce, runner, utkface
 from privatizer.papers.comparison import Contender, Protocol, Splits
 from privatizer.report.tradeoff_plot import Point, Series, plot_tradeoff
 
@@ -156,3 +156,24 @@ def test_the_plot_shows_names_as_they_are(tmp_path):
     figure.savefig(tmp_path / "plot.png")
     assert sum(name in text.get_text() for text in figure.findobj(Text)) == 5
     assert [[0.6, 0.8], [0.5, 0.7]] in [line.get_xydata().tolist() for line in figure.axes[0].lines]
+
+
+@pytest.mark.parametrize(("name", "budgets"), [("emotion", 3), ("consent", 2)])
+def test_a_filter_experiment_gives_a_row_for_each_budget(name, budgets, tmp_path, monkeypatch):
+    who = np.tile(np.arange(24), 10)
+    paths = [f"{i}.png" for i in range(len(who))]
+    for path, photo in zip(paths, portraits(who, 16), strict=True):
+        Image.fromarray(photo).save(tmp_path / path)
+    labels = {"subject": np.char.mod("p%d", who), "gender": who % 2, "smile": who % 3 == 0}
+    for table in ("smile.csv", "identity.csv"):
+        pl.DataFrame({"path": paths, **labels}).write_csv(tmp_path / table)
+    monkeypatch.setattr("privatizer.methods.estimation.FEWEST_STEPS", 1)
+    monkeypatch.setattr("privatizer.methods.filter.MOST_ROUNDS", 1)
+    monkeypatch.setattr("privatizer.methods.filter.MOST_EPOCHS", 1)
+    summary = reproduce(name, tmp_path / "out", tmp_path)
+    assert summary.height == budgets + 2 and summary["k"][[0, -1]].to_list() == ["inf", "guessing"]
+    assert ("others_top5" in summary.columns) == (name == "consent")
+    assert len(np.load(tmp_path / "out/release.npy")) == len(
+        pl.read_csv(tmp_path / "out/labels.csv")
+    )
+    assert Image.open(tmp_path / "out/bounds.png").width > 300

@@ -132,6 +132,7 @@ def _train_on_raw_records(networks: FilterNetworks, task: Task) -> None:
         )
         train_estimator(fixed, replace(task, train=train, validation=validation))
         adapted.load_state_dict(fixed.backbone.state_dict())
+    networks.encoder.follow(networks.fixed_task)
 
 
 def _rounds(

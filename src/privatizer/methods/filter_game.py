@@ -1,6 +1,7 @@
 """The objective of Bertran et al., and the steps in which filter and classifiers take turns."""
 
 import copy
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,15 +13,20 @@ from privatizer.methods.filter_scores import FilterNetworks
 from privatizer.methods.readings import log_priors, reading
 from privatizer.methods.service import Service
 from privatizer.networks.blocks import cross_entropies, probabilities
+from privatizer.networks.filters import logits_of_features
 from privatizer.theory import entropy
 from privatizer.training.loop import evaluate
 from privatizer.training.stages import Batch, Stage, Step
 
 WEIGHT = 50.0
 """λ for a secret of one bit. A larger secret starts further over its budget, and gets less."""
+STRIDE = 0.03
+"""In nats, for attributes of one bit."""
 FILTER_RATE, CLASSIFIER_RATE = 1e-3, 2e-3
 LEAST_TRUST = 0.2
 """An adversary that is fooled for a moment must still give the filter a gradient."""
+LEAST_DOUBT = 0.2
+"""So must one that is sure and right: its mean 1 − p(s|y) is raised to this."""
 CALIBRATION_RECORDS = 4000
 
 
@@ -29,29 +35,39 @@ class Budget(nn.Module):
 
     The adversary is surer of training records than it has a right to be, so its evidence counts
     only as far as it holds on validation records: that is `trust`. `target` stands for k.
+    It never lies more than `stride` below the present leak: the authors step k down too, since a
+    far one makes the filter destroy everything at once.
     """
 
     prior: Tensor
     trust: Tensor
     target: Tensor
 
-    def __init__(self, prior: np.ndarray, nats: float) -> None:
+    def __init__(self, prior: np.ndarray, nats: float, stride: float = math.inf) -> None:
         super().__init__()
+        self.stride = stride
         for name, value in (("prior", prior), ("trust", 1), ("target", nats)):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
 
     def forward(self, logits: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
         """I(S;Y) is the mean of KL(p_η(S|Y) ‖ p(S)), over the records whose class is known.
 
-        Its gradient is that of log p_η(s|Y) at the true class. The divergence's own gradient would
-        only make this one adversary unsure, and would count noise as a leak.
+        Its gradient is that of log p_η(s|Y) at the true class: the gradient of its log odds, times
+        1 − p. The divergence's own gradient would only make this one adversary unsure, and would
+        count noise as a leak.
         """
         weights = weights * (classes >= 0)
         weights = weights / weights.sum().clamp(min=1e-6)
         posterior = (self.prior + self.trust * (logits - self.prior)).log_softmax(1)
         leaked = divergence(posterior.detach(), self.prior[None]) @ weights
-        read = posterior.gather(1, classes.clamp(min=0)[:, None])[:, 0] @ weights
-        return (leaked + (read - read.detach()) - self.target).relu().square()
+        truth = classes.clamp(min=0)[:, None]
+        odds = posterior.gather(1, truth)[:, 0] - posterior.scatter(1, truth, -torch.inf).logsumexp(
+            1
+        )
+        doubt = (-odds.detach()).sigmoid()
+        read = odds @ (weights * (doubt + (LEAST_DOUBT - doubt @ weights).relu()))
+        target = self.target.maximum(leaked - self.stride)
+        return (leaked + (read - read.detach()) - target).relu().square()
 
 
 class Game:
@@ -62,10 +78,11 @@ class Game:
     ) -> None:
         self.networks, self.task, self.existing = networks, task, existing
         self.kept_sizes, self.hidden_sizes = task.blueprint.kept_sizes, task.blueprint.hidden_sizes
-        priors = log_priors(task)[len(self.kept_sizes) :]
-        bits = max(1, *(entropy(np.exp(prior)) / np.log(2) for prior in priors))
-        self.weight = WEIGHT / bits**2 if task.settings.weight is None else task.settings.weight
-        self.budgets = [Budget(prior, nats) for prior in priors]
+        priors, kept = log_priors(task), len(self.kept_sizes)
+        bits = [max(1, entropy(np.exp(prior)) / np.log(2)) for prior in priors]
+        wanted, secret = sum(bits[:kept]), max(bits[kept:])
+        self.weight = WEIGHT / secret**2 if task.settings.weight is None else task.settings.weight
+        self.budgets = [Budget(prior, nats, STRIDE * wanted * secret) for prior in priors[kept:]]
         self.surrogate: nn.Module | None = None
         """Imitates a service that passes no gradients, and passes them in its place."""
         if existing and not existing.differentiable:
@@ -141,8 +158,7 @@ class Game:
         """The logits of p_φ: the user's service if there is one."""
         if self.existing:
             return self.existing(features)
-        own = self.networks.fixed_task
-        return own.get_submodule("backbone.body")(features) * own.sharpness
+        return logits_of_features(self.networks.fixed_task, features)
 
     def _mismatch(self, wanted: Tensor, found: Tensor, batch: Batch) -> Tensor:
         blocks = (logits.split(self.kept_sizes, 1) for logits in (wanted, found))

@@ -48,7 +48,9 @@ class FilterNetworks(Networks):
             return Classifier(blueprint.features(), sum(sizes))
 
         kept, hidden = blueprint.kept_sizes, blueprint.hidden_sizes
-        super().__init__(filter_for(blueprint.inputs, blueprint.settings.width), classifier(kept))
+        super().__init__(
+            filter_for(blueprint.inputs, blueprint.settings.width, kept), classifier(kept)
+        )
         self.fixed_task = Estimator(classifier(kept), kept)
         self.fixed_secret = Estimator(classifier(hidden), hidden)
         self.adversary = classifier(hidden)

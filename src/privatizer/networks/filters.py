@@ -4,6 +4,8 @@ Each filter starts close to a copy of its input: it blends the input with a prop
 """
 
 import math
+from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +14,8 @@ from torch.nn import functional
 from privatizer.data.columns import FIRST_CATEGORY, GAP, TableSpec
 from privatizer.data.inputs import Spec
 from privatizer.networks.backbones import WIDTH, Backbone, jittered, temporal_convolutions
-from privatizer.networks.blocks import Encoder, perceptron
+from privatizer.networks.blocks import Encoder, perceptron, probabilities
+from privatizer.networks.coder import Estimator
 from privatizer.networks.features import OneHot, Pixels, Standardised, features_for
 from privatizer.networks.unet import UNet
 from privatizer.networks.xception import Xception
@@ -23,6 +26,8 @@ LEAST_SPREAD = 0.05
 """Of the noise on each feature. Without it, shrinking a detail would pass for hiding it."""
 COPY = 2.0
 """The logit with which an untrained filter prefers its input to its proposal."""
+GUIDANCE = 30.0
+"""Adam moves a weight by about its rate a step. This lets one round open or close a gate."""
 OUTLIERS = 4
 """So many records at each end do not count towards a column's range."""
 
@@ -46,6 +51,12 @@ class Filter(Encoder):
     def adapt(self, sample: Tensor) -> None:
         self.typical.copy_(self.features(sample).mean(0))
 
+    def follow(self, classifier: Estimator) -> None:
+        """Take a copy of the classifier of raw records, if this filter is guided by one."""
+        for part in self.children():
+            if isinstance(part, _GuidedUNet):
+                part.guide.load_state_dict(classifier.state_dict())
+
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         assert noise is not None
         erase = (_uniform(noise[:, 0]) <= self.erased).view(-1, *[1] * self.typical.ndim)
@@ -65,8 +76,8 @@ class Filter(Encoder):
 
 
 class ImageFilter(Filter):
-    def __init__(self, features: Pixels, width: int | None) -> None:
-        unet = UNet(features.shape, 5, width or UNET_WIDTH)
+    def __init__(self, features: Pixels, width: int | None, kept: Sequence[int]) -> None:
+        unet = _GuidedUNet(features, features.shape, 5, width, kept)
         super().__init__(features, unet.noise_width + features.width)
         self.unet = unet
 
@@ -80,12 +91,12 @@ class ImageFilter(Filter):
 class ArrayFilter(Filter):
     """A U-Net for sequences and grids, and a perceptron for vectors."""
 
-    def __init__(self, features: Standardised, width: int | None) -> None:
+    def __init__(self, features: Standardised, width: int | None, kept: Sequence[int]) -> None:
         channels, *grid = features.shape
         self.layout = (channels, *[1, *grid][-2:]) if _is_spatial(features) else (features.width,)
-        body: UNet | _Dense
+        body: _GuidedUNet | _Dense
         if _is_spatial(features):
-            body = UNet(self.layout, 3 * channels, width or UNET_WIDTH)
+            body = _GuidedUNet(features, self.layout, 3 * channels, width, kept)
         else:
             body = _Dense(features.width, 3 * features.width, width)
         super().__init__(features, body.noise_width + features.width)
@@ -182,14 +193,49 @@ class Classifier(Backbone):
         return self.body(self.prepare(x, augment))
 
 
-def filter_for(spec: Spec, width: int | None) -> Filter:
+def logits_of_features(estimator: Estimator, features: Tensor) -> Tensor:
+    """The calibrated logits of an estimator that is built on a `Classifier`."""
+    return estimator.get_submodule("backbone.body")(features) * estimator.sharpness
+
+
+def filter_for(spec: Spec, width: int | None, kept: Sequence[int]) -> Filter:
+    """`kept` holds the number of classes of each kept attribute."""
     if isinstance(spec, TableSpec):
         return TableFilter(spec, width)
     features = features_for(spec)
     if isinstance(features, Standardised):
-        return ArrayFilter(features, width)
+        return ArrayFilter(features, width, kept)
     assert isinstance(features, Pixels)
-    return ImageFilter(features, width)
+    return ImageFilter(features, width, kept)
+
+
+class _GuidedUNet(UNet):
+    """A U-Net whose outputs shift with what a frozen classifier reads of the kept attributes.
+
+    A small U-Net cannot learn to recognise people in the time that it has, as consent requires.
+    """
+
+    def __init__(
+        self,
+        features: Pixels | Standardised,
+        layout: tuple[int, ...],
+        outputs: int,
+        width: int | None,
+        kept: Sequence[int],
+    ) -> None:
+        super().__init__(layout, outputs, width or UNET_WIDTH)
+        self.shape = features.shape
+        self.guide = Estimator(Classifier(features, sum(kept)), kept).requires_grad_(False).eval()
+        self.shifts = nn.Parameter(torch.zeros(sum(kept), outputs))
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode).guide.eval()
+        return self
+
+    def forward(self, x: Tensor, noise: Tensor) -> Tensor:
+        logits = logits_of_features(self.guide, x.reshape(-1, *self.shape))
+        shifts = GUIDANCE * probabilities(logits, self.guide.sizes) @ self.shifts
+        return super().forward(x, noise) + shifts[..., None, None]
 
 
 class _Dense(nn.Module):
