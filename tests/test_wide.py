@@ -13,7 +13,7 @@ from privatizer.evidence.attackers import Attack, quadratic
 from privatizer.methods.erasure import linear_erasure
 from privatizer.methods.neighbours import neighbour_agreement, neighbours_kept
 from privatizer.methods.transport import gaussian_moves
-from privatizer.methods.wide import first_that
+from privatizer.methods.wide_search import first_that
 
 
 def population(count, seed, classes=2):

@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from privatizer.errors import InputError
 
 CONFIDENCE = 0.95
+LEARNING_SHARE = 0.6
+"""The share of the tested records that attackers train on. They are scored on the rest."""
 
 
 class Settings(BaseModel):

@@ -10,9 +10,9 @@ from privatizer import progress
 from privatizer.data.images import resize_pixels
 from privatizer.data.splits import choose
 from privatizer.evidence.results import Reconstruction
-from privatizer.evidence.trial import LEARNING_SHARE
 from privatizer.networks.decoder import Decoder, structural_similarity
 from privatizer.networks.features import Pixels, Standardised
+from privatizer.settings import LEARNING_SHARE
 from privatizer.training import hardware
 from privatizer.training.loop import Trainer, as_tensor, evaluate
 from privatizer.training.stages import Batch, Examples, Stage, Step

@@ -9,9 +9,9 @@ from privatizer.data import cells
 from privatizer.data.attributes import Attribute
 from privatizer.data.splits import choose
 from privatizer.evidence.attackers import Attack, Attacker
+from privatizer.settings import LEARNING_SHARE
 from privatizer.training import hardware
 
-LEARNING_SHARE = 0.6
 CONTROL_RECORDS, CONTROL_COMPONENTS = 20_000, 128
 """The control only has to show that the attackers work, so it may cost less than the audit."""
 
