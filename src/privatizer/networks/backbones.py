@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -15,6 +15,10 @@ from privatizer.networks.features import Features, Standardised
 
 WIDTH = 96
 MOST_BINS = 255
+NARROW, BROAD = (32, 48, 64, 96, 96), (32, 64, 80, 112, 112)
+"""The channels of the first five convolutions."""
+OCCLUSION = 0.4
+"""The side of the patch that is blanked in training, relative to the image's."""
 
 
 class Backbone(nn.Module):
@@ -130,7 +134,8 @@ class ImageBackbone(Backbone):
     """Five or more small convolutions, on images of even brightness and contrast.
 
     It learns from mirrored images too, and averages over both at release. Half of its outputs
-    change sign with the mirror, so it can still learn a label such as left or right.
+    change sign with the mirror, so it can still learn a label such as left or right. Beyond 32 px
+    it is broader, and learns with a patch of each image blanked.
     """
 
     epochs, batch_size, rate, convolutional = 24, 64, 2.5e-3, True
@@ -138,14 +143,16 @@ class ImageBackbone(Backbone):
     def __init__(self, features: Features, outputs: int) -> None:
         super().__init__()
         self.features = features
-        self.body, width = convolutions(features.shape)
+        self.detailed = max(features.shape[1:]) > 32
+        self.body, width = convolutions(features.shape, BROAD if self.detailed else NARROW)
         self.head = nn.Sequential(nn.Dropout(0.3), nn.Linear(width, 2 * outputs))
 
     def forward(self, x: Tensor, augment: bool = False) -> Tensor:
         x = self.features(x)
         if augment:
             mirror = x.new_empty(len(x)).uniform_(-1, 1).sign()
-            even, odd = self._halves(jittered(x, mirror))
+            x = jittered(x, mirror)
+            even, odd = self._halves(_occluded(x) if self.detailed else x)
             return even + mirror[:, None] * odd
         (even, odd), (mirrored_even, mirrored_odd) = self._halves(x), self._halves(x.flip(3))
         return (even + odd + mirrored_even - mirrored_odd) / 2
@@ -226,9 +233,9 @@ def backbone_for(features: Features, outputs: int) -> Backbone:
     return kinds[len(features.shape) - 1](features, outputs)
 
 
-def convolutions(shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+def convolutions(shape: tuple[int, ...], widths: Sequence[int] = NARROW) -> tuple[nn.Module, int]:
     """Strided convolutions that bring C × H × W down to at most 4 × 4, and the flat width."""
-    plan = [(32, 2), (48, 2), (64, 1), (96, 2), (96, 1)]
+    plan = list(zip(widths, (2, 2, 1, 2, 1), strict=True))
     plan += [(128, 2)] * max(0, math.ceil(math.log2(max(shape[1:]) / 32)))
     layers: list[nn.Module] = []
     channels, height, width = shape
@@ -278,3 +285,12 @@ def jittered(x: Tensor, mirror: Tensor | None = None) -> Tensor:
         grid = functional.affine_grid(torch.stack(rows, 1).view(-1, 2, 3), list(x.shape), False)
         x = functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
         return x + x.new_empty(*x.shape[:2], 1, 1).uniform_(-0.05, 0.05)
+
+
+def _occluded(x: Tensor) -> Tensor:
+    """With a random patch at the image's mean (DeVries and Taylor 2017)."""
+    places = (torch.linspace(0, 1, side, device=x.device) for side in x.shape[2:])
+    rows, columns = (
+        (p - x.new_empty(len(x), 1, 1).uniform_()).abs() < OCCLUSION / 2 for p in places
+    )
+    return torch.where(rows[..., None] & columns[:, :, None], x.mean((1, 2, 3), keepdim=True), x)
