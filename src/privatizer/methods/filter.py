@@ -157,6 +157,7 @@ def _rounds(
             break
         for budget, score in zip(game.budgets, hidden, strict=True):
             budget.target += nats - score.nats.value
+            budget.stride *= 3 if score.nats.value > nats else 1
     return rounds
 
 
