@@ -13,6 +13,7 @@ from privatizer.methods.base import Networks
 from privatizer.methods.penalties import ClassOverlap
 from privatizer.networks.blocks import Chain, perceptron
 from privatizer.networks.lenet import lenet
+from privatizer.training.hardware import mixed_precision
 from privatizer.training.loop import Trainer
 from privatizer.training.stages import Examples
 
@@ -77,7 +78,7 @@ def test_a_step_equals_the_plain_algorithms():
         return nn.utils.parameters_to_vector(parts).detach()
 
     starts = flat(blocks), flat(service), flat(overlap)
-    stage = algorithm_2(Networks(Chain(blocks), service), [overlap], [2], 3.0, epochs=1)
+    stage = algorithm_2(Networks(Chain(blocks), service), [overlap], [2], 3.0, epochs=1, half=False)
     Trainer().run(stage, Examples.of(x.numpy(), kept.numpy(), hidden.numpy()))
     plain_step(*plain, x, kept, hidden, 3.0)
     moved_alike(starts[0], flat(blocks), flat(plain[0]))
@@ -116,3 +117,19 @@ def test_the_estimators_closed_form_gradient_is_autograds():
         for overlap in (fast, slow):
             overlap.witness.values.data -= 0.1 * overlap.witness.values.grad
             overlap.zero_grad()
+
+
+@pytest.mark.parametrize("side", [16, 18, 21, 32])
+def test_bfloat16_convolutions_give_nearly_the_same_features_and_gradients(side):
+    torch.manual_seed(0)
+    blocks, width = lenet((3, side, side))
+    x, outer = torch.randn(64, 3, side, side), torch.randn(64, width)
+    found = []
+    for half in (True, False):
+        with mixed_precision(x.device, half):
+            output = blocks(x)
+        gradients = torch.autograd.grad(output, list(blocks.parameters()), outer)
+        found.append([output, *(gradient for gradient in gradients if gradient.ndim == 4)])
+    assert found[0][0].dtype == torch.float32
+    for low, full in zip(*found, strict=True):
+        assert (low - full).norm() < 0.2 * full.norm()

@@ -10,7 +10,8 @@ from privatizer.methods.base import Blueprint, Figure, Method, Networks, Task
 from privatizer.methods.penalties import Adversary, ClassOverlap, Penalty, class_counts
 from privatizer.networks.backbones import Supplied
 from privatizer.networks.blocks import Chain, cross_entropies, perceptron
-from privatizer.networks.lenet import lenet
+from privatizer.networks.lenet import Block, lenet
+from privatizer.training import hardware
 from privatizer.training.loop import evaluate
 from privatizer.training.stages import Batch, Stage, Step
 
@@ -69,11 +70,17 @@ def algorithm_2(
     weight: float,
     epochs: int,
     task_weight: float = 1.0,
+    half: bool = True,
 ) -> Stage:
-    """One penalty for each hidden attribute. The release is computed once for all steps."""
+    """One penalty for each hidden attribute. The release is computed once for all steps.
+
+    With `half`, LeNet's convolutions run in bfloat16 where the hardware has it.
+    """
+    half = half and any(isinstance(part, Block) for part in networks.encoder.modules())
 
     def release(batch: Batch) -> Tensor:
-        return networks.encoder(batch.x)
+        with hardware.mixed_precision(batch.x.device, half):
+            return networks.encoder(batch.x)
 
     def objective(batch: Batch) -> Tensor:
         """Lines 8 and 11. The service is not in the penalty, so one gradient serves both."""

@@ -31,7 +31,8 @@ class Block(nn.Module):
     """A 5 × 5 convolution, ReLU, batch norm and 2 × 2 max pooling.
 
     PyTorch's CPU kernels are slow on so few channels. In training on a CPU, the two subclasses
-    compute the same function and gradient in an order that suits them.
+    compute the same function and gradient in an order that suits them. Under autocast, only the
+    convolution is in low precision: a penalty may shrink the features far below their mean.
     """
 
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -42,7 +43,7 @@ class Block(nn.Module):
         return self.finish(self.convolution(x))
 
     def finish(self, convolved: Tensor) -> Tensor:
-        return functional.max_pool2d(self.norm(convolved.relu()), 2)
+        return functional.max_pool2d(self.norm(convolved.relu().to(self.norm.weight.dtype)), 2)
 
 
 class FirstBlock(Block):
@@ -50,14 +51,14 @@ class FirstBlock(Block):
         even = x.shape[2] % 2 == x.shape[3] % 2 == 0
         if not (self.training and x.is_cpu and even) or x.requires_grad:
             return super().forward(x)
-        return _PoolingFirst.apply(x.contiguous(), self.norm, *self.parameters())
+        return _PoolingFirst.apply(_lowered(x), self.norm, *self.parameters())
 
 
 class SecondBlock(Block):
     def forward(self, x: Tensor) -> Tensor:
         if not (self.training and x.is_cpu):
             return super().forward(x)
-        return self.finish(_Convolution.apply(x, self.convolution.weight, self.convolution.bias))
+        return self.finish(_Convolution.apply(*map(_lowered, (x, *self.convolution.parameters()))))
 
 
 class _PoolingFirst(torch.autograd.Function):
@@ -68,9 +69,10 @@ class _PoolingFirst(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, norm: Any, *parameters: Tensor) -> Tensor:
         kernel, bias, gain, shift = parameters
         wide = torch.cat([functional.pad(kernel, (j, 1 - j, i, 1 - i)) for i, j in CORNERS])
-        convolved = functional.conv2d(x, wide, bias.repeat(4), stride=2).relu_()
+        convolved = functional.conv2d(x.contiguous(), wide, bias.repeat(4), stride=2)
         size, _, height, width = convolved.shape
-        active, count = convolved.view(size, 4, len(gain), -1), 4 * size * height * width
+        active = convolved.relu_().to(gain).view(size, 4, len(gain), -1)
+        count = 4 * size * height * width
         mean = active.sum(3).sum((0, 1)) / count
         squares = torch.linalg.vector_norm(active, dim=3).square().sum((0, 1)) / count
         variance = (squares - mean.square()).clamp_(min=0)
@@ -104,7 +106,9 @@ class _PoolingFirst(torch.autograd.Function):
         )
         torch.ops.aten.threshold_backward.grad_input(found, active, 0, grad_input=found)
         by_convolved = found.view(size, -1, *pooled.shape[2:])
-        by_wide = conv2d_weight(x, ctx.wide, by_convolved, stride=2).chunk(4)
+        if x.dtype != found.dtype:  # low precision is fast only with channels last
+            by_convolved = by_convolved.to(x.dtype).contiguous(memory_format=torch.channels_last)
+        by_wide = conv2d_weight(x, ctx.wide, by_convolved, stride=2).to(gain).chunk(4)
         by_kernel = torch.stack(
             [g[..., i : i + 5, j : j + 5] for g, (i, j) in zip(by_wide, CORNERS, strict=True)]
         )
@@ -128,3 +132,7 @@ class _Convolution(torch.autograd.Function):
             conv2d_weight(x, weight.shape, gradient),
             gradient.sum((0, 2, 3)),
         )
+
+
+def _lowered(x: Tensor) -> Tensor:
+    return x.to(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else x

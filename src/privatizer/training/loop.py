@@ -69,7 +69,7 @@ class Trainer:
             done = (epoch + within) / stage.epochs
             pace = min(done / 0.1, (1 - done) / 0.9) if stage.anneal else 1.0
             for step, loss_of, moved, optimizer in plan:
-                if step.shortcut and self.processes == 1:
+                if step.shortcut and self.processes == 1 and self.device.type == "cpu":
                     with precision:
                         differentiate = step.shortcut(batch)
                     for _ in range(step.repeats):

@@ -69,7 +69,8 @@ class Step:
     decay: float = 0.0
     orthogonal: bool = False
     shortcut: Callable[[Batch], Callable[[], None]] | None = None
-    """Gives a function that sets the loss's gradients in closed form. A lone process uses it."""
+    """Gives a function that sets the loss's gradients in closed form. Only a lone process on a CPU
+    uses it, since it reads values and so would wait for a GPU."""
 
 
 @dataclass
