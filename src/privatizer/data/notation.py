@@ -43,6 +43,7 @@ class Notation:
         self._semicolons = semicolons
         self._marks: dict[str, str] = {}
         self._orders: dict[str, list[Order]] = {}
+        self._whole: set[str] = set()
 
     def typed(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The frame with text columns as numbers or dates wherever every cell is one."""
@@ -50,12 +51,14 @@ class Notation:
         for text in frame.iter_columns():
             if text.dtype != pl.String or text.null_count() == len(text):
                 continue
-            if self._marks.get(text.name) == "." and (plain := _plain(text)) is not None:
+            if (plain := self._as_before(text)) is not None:
                 done.append(plain)
                 continue
             sample = without_gaps(text.gather_every(len(text) // _SAMPLE + 1)).drop_nulls()
             if sample.is_empty():
                 sample = without_gaps(text).drop_nulls()
+            if not sample.str.contains(r"\d").any():
+                continue
             if 2 * sample.str.contains(DATE_LIKE).sum() > len(sample):
                 done.append(self._dates(text))
             elif 2 * sample.str.contains(_DIGITS).sum() > len(sample):
@@ -64,6 +67,8 @@ class Notation:
                 plain = _plain(text)
                 if plain is None or plain.dtype != pl.Int64:
                     self._learn_mark(text.name, sample)
+                else:
+                    self._whole.add(text.name)
                 if plain is not None and (
                     plain.dtype == pl.Int64 or self._marks.get(text.name) == "."
                 ):
@@ -73,6 +78,12 @@ class Notation:
         for text in numeric:
             self._learn_mark(text.name, without_gaps(text).drop_nulls())
         return frame.with_columns(*done, *map(self._numbers, numeric))
+
+    def _as_before(self, text: pl.Series) -> pl.Series | None:
+        """The column's numbers, if they are as plain as in an earlier batch."""
+        point = self._marks.get(text.name) == "."
+        plain = _plain(text) if point or text.name in self._whole else None
+        return plain if plain is not None and (point or plain.dtype == pl.Int64) else None
 
     def _dates(self, text: pl.Series) -> pl.Series:
         cells = without_gaps(text)
