@@ -66,7 +66,7 @@ def timed(function, *arguments, **options):
 def row(title, cli=None, **seconds):
     cells = [f"command {cli[0]:.2f} s, {cli[1]:.0f} MB"] if cli else []
     cells += [f"{name} {value:.2f} s" for name, value in seconds.items()]
-    print(f"{title:<34}{'; '.join(cells)}", flush=True)
+    print(f"{title:<40}{'; '.join(cells)}", flush=True)
 
 
 def ratio(title, ours, theirs):
@@ -229,20 +229,22 @@ def training():
     from privatizer.training.loop import Trainer
     from privatizer.training.stages import Examples
 
-    plain, faces, epochs = script("plain_ppco"), folder("SPLITS") / "utkface", 20
+    plain, faces, epochs = script("plain_ppco"), folder("SPLITS") / "utkface", 5
     known, adversary, test = (
         plain["read"](faces / f"{n}.csv") for n in ("balanced", "adversary", "test")
     )
-    plain["train"](*known, 1.0, 1)  # the first call imports the compiler
-    start = time.perf_counter()
-    network = plain["train"](*known, 1.0, epochs)[0]
-    theirs = time.perf_counter() - start
+    network = plain["train"](*known, 1.0, 20)[0]
     source = open_source(faces / "balanced.csv")
     prepared = privatizer.Privatizer("adv-ppco").prepare(source, "gender", "race", None)
     networks = METHODS["adv-ppco"].build(prepared.manifest.blueprint, None)
-    stage = algorithm_2(networks, [ClassOverlap(400, known[2].bincount())], [2], 1.0, epochs)
     examples = Examples.of(prepared.train.x.array, known[1].numpy(), known[2].numpy())
-    ratio("adv-ppco, beside the plain recipe", timed(Trainer().run, stage, examples), theirs)
+
+    def ours():
+        stage = algorithm_2(networks, [ClassOverlap(400, known[2].bincount())], [2], 1.0, epochs)
+        Trainer().run(stage, examples)
+
+    rounds = [(timed(ours), timed(plain["train"], *known, 1.0, epochs)) for _ in range(9)]
+    ratio("adv-ppco, beside the plain recipe", *np.median(rounds, 0))
     with torch.no_grad():
         features = network(adversary[0]), network(test[0])
     start = time.perf_counter()

@@ -1,5 +1,7 @@
 """The command line. It parses, calls the library and prints, and imports PyTorch only to work."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -29,6 +31,9 @@ app.command()(reproduce)
 
 
 def main() -> None:
+    # Full collections over the libraries' objects, at import and at exit, would cost a second.
+    gc.set_threshold(5000, 10, 100)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # the locale may lack λ, or a class's letters
         sys.stdout.reconfigure(encoding="utf-8")
     # Leaving by an exception removes any half-written output.

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from scipy.stats import norm
+from scipy.special import ndtri
 from torch import Tensor
 from torch.nn import functional
 
@@ -161,7 +161,7 @@ def audit_margin(task: Task, held_out: float) -> float:
     for classes, size in zip(hidden.T, task.blueprint.hidden_sizes, strict=True):
         counts = np.bincount(classes[classes >= 0], minlength=size) * scored
         errors.append(math.sqrt((size - 1) * (1 / counts.clip(min=1)).sum()) / size**2)
-    return float(norm.ppf(1 - (1 - CONFIDENCE) / len(errors)) * max(errors))
+    return float(ndtri(1 - (1 - CONFIDENCE) / len(errors)) * max(errors))
 
 
 def _geometry(features: Features) -> tuple[Tensor, Tensor, Tensor]:
