@@ -41,6 +41,7 @@ RECIPES = {
     "code-vectors": (lambda: vectors(600), "code", {}),
     "code-sequences": (sequences, "code", {"epochs": 4}),
     "code-images": (images, "code", {"epochs": 6, "image_size": 16}),
+    "code-detailed-images": (images, "code", {"epochs": 6, "image_size": 33}),
     "wide": (lambda: vectors(600), "wide", {}),
     "filter-table": (table, "filter", {"epochs": 1, "nats": 0.1}),
     "filter-images": (images, "filter", NARROW | {"nats": 0.1}),

@@ -135,7 +135,8 @@ class ImageBackbone(Backbone):
 
     It learns from mirrored images too, and averages over both at release. Half of its outputs
     change sign with the mirror, so it can still learn a label such as left or right. Beyond 32 px
-    it is broader, and learns with a patch of each image blanked.
+    it is broader and learns with a patch of each image blanked. It then looks only once at release,
+    to stay under a millisecond.
     """
 
     epochs, batch_size, rate, convolutional = 24, 64, 2.5e-3, True
@@ -154,7 +155,10 @@ class ImageBackbone(Backbone):
             x = jittered(x, mirror)
             even, odd = self._halves(_occluded(x) if self.detailed else x)
             return even + mirror[:, None] * odd
-        (even, odd), (mirrored_even, mirrored_odd) = self._halves(x), self._halves(x.flip(3))
+        even, odd = self._halves(x)
+        if self.detailed:
+            return even + odd
+        mirrored_even, mirrored_odd = self._halves(x.flip(3))
         return (even + odd + mirrored_even - mirrored_odd) / 2
 
     def epochs_for(self, records: int) -> int:
