@@ -90,7 +90,7 @@ def test_a_table_meets_its_budget_and_suits_an_unchanged_service(fitted):
     assert leak(release) < 0.15
     assert figures["sex: I(S;Y) on held-out records, nats"] == pytest.approx(0.1, abs=0.05)
     accuracy = ((release["score"] > 1.5) == (fresh["paid"] == "yes")).mean()
-    assert accuracy > 0.6  # the two labels are tied, so hiding one costs much of the other
+    assert accuracy > 0.62  # the two labels are tied, so hiding one costs much of the other
     assert figures["paid: accuracy of the fixed classifier"] == pytest.approx(accuracy, abs=0.06)
     assert figures["paid: accuracy of the retrained classifier"] > 0.75
     found = model.evidence_.hide["sex"]

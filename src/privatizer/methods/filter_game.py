@@ -61,9 +61,8 @@ class Budget(nn.Module):
         posterior = (self.prior + self.trust * (logits - self.prior)).log_softmax(1)
         leaked = divergence(posterior.detach(), self.prior[None]) @ weights
         truth = classes.clamp(min=0)[:, None]
-        odds = posterior.gather(1, truth)[:, 0] - posterior.scatter(1, truth, -torch.inf).logsumexp(
-            1
-        )
+        others = posterior.scatter(1, truth, -torch.inf).logsumexp(1)
+        odds = posterior.gather(1, truth)[:, 0] - others
         doubt = (-odds.detach()).sigmoid()
         read = odds @ (weights * (doubt + (LEAST_DOUBT - doubt @ weights).relu()))
         target = self.target.maximum(leaked - self.stride)
