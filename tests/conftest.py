@@ -10,6 +10,13 @@ for pool in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    import torch  # only once the pools' sizes are set
+
+    torch.manual_seed(0)
+
+
 @dataclass
 class Ran:
     code: int

@@ -4,7 +4,11 @@ import pytest
 from samples import pictures, vectors
 
 from privatizer import InputError, audit
+from privatizer.data.attributes import Attribute
 from privatizer.evidence.intervals import mean_of_strata
+from privatizer.evidence.judge import judge
+from privatizer.evidence.repeats import repeated
+from privatizer.evidence.trial import Labelled, Trial
 
 
 def noise(count, width=8, classes=2, seed=0):
@@ -153,3 +157,23 @@ def test_a_combination_can_leak_when_its_parts_do_not():
 def test_labels_of_another_length_are_refused():
     with pytest.raises(InputError, match="100 records but 99"):
         audit(noise(100)[0], sensitive_features=noise(99)[1])
+
+
+@pytest.mark.parametrize(
+    ("shift", "widening", "best"),
+    [(0.5, 0, {1: 0.60, 4: 0.69, 16: 0.84}), (0, 0.5, {1: 0.60, 4: 0.68, 16: 0.86})],
+)
+def test_repeated_releases_are_read_nearly_as_well_as_they_can_be(shift, widening, best):
+    """`best` is exact, from the normal and the chi-squared distributions."""
+    rng = np.random.default_rng(0)
+    secret = rng.integers(2, size=5000)
+
+    def release():
+        return rng.normal(shift * secret, 1 + widening * secret)[:, None]
+
+    first, hidden = release(), Labelled(Attribute(name="s", classes=["a", "b"]), secret)
+    trial = Trial(first, [hidden], [], np.arange(5000), repeats=repeated(first, release))
+    evidence = judge(trial, 0.05)
+    scores = {1: only(evidence).attack} | {n: s.value for n, s in only(evidence).repeated.items()}
+    assert scores == pytest.approx(best, abs=0.04)
+    assert "16 releases of one record" in evidence.notes[0]

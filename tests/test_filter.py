@@ -93,8 +93,16 @@ def test_a_table_meets_its_budget_and_suits_an_unchanged_service(fitted):
     assert accuracy > 0.62  # the two labels are tied, so hiding one costs much of the other
     assert figures["paid: accuracy of the fixed classifier"] == pytest.approx(accuracy, abs=0.06)
     assert figures["paid: accuracy of the retrained classifier"] > 0.75
-    found = model.evidence_.hide["sex"]
-    assert found.repeated[16].value > found.attack
+    assert list(model.evidence_.hide["sex"].repeated) == [4, 16]
+
+
+def test_one_seed_gives_one_audit_although_the_release_is_noisy():
+    x, kept, hidden = vectors(400)
+    first, second = (
+        Privatizer("filter", epochs=1, width=8).fit(x, kept, sensitive_features=hidden).evidence_
+        for _ in range(2)
+    )
+    assert first.hide == second.hide and first.keep == second.keep
 
 
 def test_a_table_keeps_its_columns_types_and_ranges(fitted):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
+import torch
 from pydantic import BaseModel
 from sklearn.utils.validation import check_is_fitted
 
@@ -183,7 +184,8 @@ def _opened(model: str | Path | Privatizer, number: int) -> tuple[str, Model]:
 def _point(label: str, model: Model, prepared: Prepared, raw: Information) -> MeasuredPoint:
     """The same estimate, from the model's release in place of the records."""
     progress.say(f"Measuring {label}.")
-    release = model.run(model.manifest.encode(prepared.source.records))
+    with hardware.seeded(0):
+        release = model.run(model.manifest.encode(prepared.source.records), torch.randn)
     inputs = model.blueprint.inputs
     if model.table is not None:  # a release says no more and no less than its code
         release = np.eye(len(model.table), dtype=np.float32)[release]

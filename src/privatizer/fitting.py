@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
 from torch import nn
 
 from privatizer.data.attributes import Attribute
@@ -15,6 +16,7 @@ from privatizer.data.roles import Roles
 from privatizer.errors import InputError
 from privatizer.evidence.judge import digest, judge, probe
 from privatizer.evidence.reconstruction import reconstruct_part
+from privatizer.evidence.repeats import repeated
 from privatizer.evidence.results import Evidence
 from privatizer.evidence.trial import Labelled, Trial
 from privatizer.methods import method_named
@@ -26,7 +28,6 @@ from privatizer.training import hardware
 from privatizer.training.checkpoints import Checkpoints
 from privatizer.training.loop import Trainer, evaluate
 
-REPEATS = (4, 16)
 MOST_SURVEYED_COLUMNS = 60
 CONSTANT_SPREAD = 1e-6
 
@@ -83,7 +84,8 @@ def gather_evidence(
     model, held_out = trained.model, prepared.held_out
     settings = model.blueprint.settings
     method = method_named(settings.method)
-    trial = _trial(prepared, model, control)
+    with hardware.seeded(settings.seed):
+        trial = _trial(prepared, model, control)
     evidence = judge(trial, settings.max_leak, paper_attackers)
     with hardware.seeded(settings.seed):
         figures = [*trained.figures, *method.measure(model.networks, trained.task, held_out)]
@@ -107,9 +109,10 @@ def has_collapsed(release: np.ndarray) -> bool:
 
 
 def _trial(prepared: Prepared, model: Model, control: bool) -> Trial:
+    """Its releases are never sent, so their noise is seeded: one seed gives one verdict."""
     blueprint, held_out = model.blueprint, prepared.held_out
     rows, sizes = held_out.x.index, blueprint.kept_sizes + blueprint.hidden_sizes
-    output = model.run(held_out.x)
+    output = model.run(held_out.x, torch.randn)
     release = model.release(output)
     unfiltered: list[Any] = [None] * len(sizes)
     if estimator := method_named(blueprint.settings.method).unfiltered(model.networks):
@@ -133,12 +136,9 @@ def _trial(prepared: Prepared, model: Model, control: bool) -> Trial:
         return x
 
     seen = as_attacked if model.same_space else np.asarray
-    repeats, total = {}, seen(release).astype(np.float32)
+    repeats = {}
     if control and model.networks.encoder.noise_shape is not None:
-        for times in range(2, max(REPEATS) + 1):
-            total += seen(model.run(held_out.x))
-            if times in REPEATS:
-                repeats[times] = total / times
+        repeats = repeated(seen(release), lambda: seen(model.run(held_out.x, torch.randn)))
     return Trial(
         seen(release),
         hidden,

@@ -44,7 +44,7 @@ def judge(trial: Trial, max_leak: float, paper_attackers: bool = False) -> Evide
                 f"{found.pooled.value:.1%} balanced accuracy. The verdict is about single records."
             )
         notes += [
-            f"An attacker who averages {times} releases of one record reads {name} with "
+            f"An attacker who compares {times} releases of one record reads {name} with "
             f"{score.value:.1%} balanced accuracy. Release each record once."
             for times, score in found.repeated.items()
             if score.low > max(allowed, found.attack)

@@ -139,8 +139,10 @@ def _add_controls(found: HiddenEvidence, trial: Trial, hidden: Labelled, scorer:
         labels = np.column_stack([_sent_label(kept) for kept in trial.kept])
         guesses = scorer.division.guesses(labels, {"counting": attackers.counting})
         found.label_only = scorer.scores(guesses)["counting"]
-    for times, mean in trial.repeats.items():
-        found.repeated[times] = best_of(list(scorer.attack(mean).values()))
+    best = best_of(list(found.attackers.values()))  # an attacker can ignore the further releases
+    for times, (mean, spread) in sorted(trial.repeats.items()):
+        scores = [*scorer.attack(mean).values(), *scorer.attack(spread, control=True).values()]
+        found.repeated[times] = best = best_of([best, *scores])
 
 
 def _sent_label(kept: Labelled) -> np.ndarray:

@@ -9,6 +9,7 @@ from privatizer.data import cells
 from privatizer.data.attributes import Attribute
 from privatizer.data.splits import choose
 from privatizer.evidence.attackers import Attack, Attacker
+from privatizer.evidence.repeats import Repeats
 from privatizer.settings import LEARNING_SHARE
 from privatizer.training import hardware
 
@@ -63,8 +64,8 @@ class Trial:
     """Whether the release is known to come from a table."""
     wrapping: np.ndarray | None = None
     """What files show beside their content: names, sizes and metadata."""
-    repeats: dict[int, np.ndarray] = field(default_factory=dict)
-    """The mean of so many noisy releases of each record."""
+    repeats: dict[int, Repeats] = field(default_factory=dict)
+    """By the number of noisy releases of each record."""
     columns: list[Labelled] = field(default_factory=list)
     """Input columns whose survival is of interest."""
 

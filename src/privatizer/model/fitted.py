@@ -1,6 +1,7 @@
 """A fitted privatizer: preprocessing, an encoder, perhaps a table, and a service."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,6 +24,12 @@ from privatizer.training import hardware
 from privatizer.training.loop import evaluate
 
 
+def fresh_noise(shape: tuple[int, ...]) -> Tensor:
+    """Standard normal noise from the operating system's generator, so that nobody can replay it."""
+    bits = np.frombuffer(secrets.token_bytes(4 * int(np.prod(shape))), np.uint32).reshape(shape)
+    return torch.special.ndtri(torch.from_numpy((bits + 0.5) / 2**32)).float()
+
+
 @dataclass(frozen=True)
 class Model:
     """The mechanics of a release. Whether one is allowed is for `Privatizer` to say."""
@@ -43,14 +50,16 @@ class Model:
     def table(self) -> np.ndarray | None:
         return None if self.networks.table is None else self.networks.table.cpu().numpy()
 
-    def run(self, x: Rows | np.ndarray) -> np.ndarray:
+    def run(
+        self, x: Rows | np.ndarray, noise: Callable[[tuple[int, ...]], Tensor] = fresh_noise
+    ) -> np.ndarray:
         """The encoder's output for preprocessed records: codes if there is a table."""
         encoder = self.networks.encoder
 
         def encode(batch: Tensor) -> Tensor:
             if encoder.noise_shape is None:
                 return encoder(batch)
-            return encoder(batch, fresh_noise((len(batch), *encoder.noise_shape)).to(batch.device))
+            return encoder(batch, noise((len(batch), *encoder.noise_shape)).to(batch.device))
 
         with hardware.full_precision():
             return evaluate(encode, x).numpy()
@@ -126,9 +135,3 @@ class Model:
         if release.ndim > 2:
             raise InputError("Each release has several axes, so it is no table. Write a .npy file.")
         return pl.DataFrame(release, schema=self.columns, orient="row")
-
-
-def fresh_noise(shape: tuple[int, ...]) -> Tensor:
-    """Standard normal noise from the operating system's generator, so that nobody can replay it."""
-    bits = np.frombuffer(secrets.token_bytes(4 * int(np.prod(shape))), np.uint32).reshape(shape)
-    return torch.special.ndtri(torch.from_numpy((bits + 0.5) / 2**32)).float()
