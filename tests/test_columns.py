@@ -182,3 +182,17 @@ def test_booleans_may_come_back_as_digits(spec):
 
 def test_a_later_batch_may_hold_only_a_new_category(spec):
     assert not spec.encode(people().with_columns(city=pl.lit("Oslo")), start=200)[:, -1].any()
+
+
+@pytest.mark.parametrize("name", ["age", "joined", "city"])
+@pytest.mark.parametrize("gap", [None, "NA"])
+def test_a_column_that_lost_its_values_is_refused_like_a_missing_one(spec, name, gap):
+    emptied = people().with_columns(pl.lit(gap, pl.String).alias(name))
+    with pytest.raises(InputError, match=f"'{name}' is empty in 200 rows"):
+        spec.encode(emptied)
+    assert len(spec.encode(emptied.head(3))) == 3
+    assert len(spec.encode(emptied, start=200_000)) == 200
+
+
+def test_a_column_that_had_gaps_may_be_all_gaps(spec):
+    assert np.isnan(spec.encode(people().with_columns(pay=None))[:, 1]).all()

@@ -107,7 +107,7 @@ def test_one_seed_gives_one_audit_although_the_release_is_noisy():
 
 def test_a_table_keeps_its_columns_types_and_ranges(fitted):
     known, fresh = table(3000), table(500, seed=1).drop("paid", "sex")
-    release = fitted[0].transform(fresh.with_columns(role=None, hours=10_000))
+    release = fitted[0].transform(fresh.with_columns(role=pl.col("role").shift(400), hours=10_000))
     assert release.columns == ["score", "hours", "role"]
     assert release["hours"].dtype == pl.Int64
     assert set(release["role"]) <= {"clerk", "nurse"}

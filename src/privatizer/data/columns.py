@@ -32,11 +32,22 @@ class Column(BaseModel):
     scale: float = Field(default=1.0, gt=0)
     whole: bool = False
     categories: list[str] = []
+    gaps: bool = True
+    """Whether the model has met a gap in this column."""
 
     def encode(self, series: pl.Series, start: int = 0) -> np.ndarray:
         """(N) standardised values with NaN for gaps, or category indices."""
-        if self.kind == "category":
-            return self._indices(series, start)
+        category = self.kind == "category"
+        values = (self._indices if category else self._standardised)(series, start)
+        judged = not self.gaps and start == 0 and len(values) >= _LARGE_BATCH
+        if judged and (values == GAP if category else np.isnan(values)).all():
+            raise InputError(
+                f"Column {series.name!r} is empty in {len(values):,} rows on end, but it had no "
+                "gaps when the model was fitted. Export it with its values, or fit without it."
+            )
+        return values
+
+    def _standardised(self, series: pl.Series, start: int) -> np.ndarray:
         if (
             self.kind == "number"
             and not series.dtype.is_numeric()
@@ -159,7 +170,7 @@ def _fit_column(
         counts = np.bincount(codes[codes >= 0])
         commonest = np.sort(np.argsort(-counts, kind="stable")[:MAX_CLASSES])
         frequent = [names[i] for i in commonest if counts[i] >= MIN_ROWS]
-        return Column(name=name, kind="category", categories=frequent)
+        return Column(name=name, kind="category", categories=frequent, gaps=(codes < 0).any())
     values = cells.numbers(column)[training]  # read whole, so that an error names the right row
     known = ~np.isnan(values)
     codes = np.full(len(values), -1)
@@ -169,7 +180,9 @@ def _fit_column(
     if left_out := screen(name, codes, secrets, integers=integers):
         return left_out
     center, scale = _rounded_statistics(values[known])
-    return Column(name=name, kind=kind, center=center, scale=scale, whole=whole)
+    return Column(
+        name=name, kind=kind, center=center, scale=scale, whole=whole, gaps=not known.all()
+    )
 
 
 def _rounded_statistics(values: np.ndarray) -> tuple[float, float]:
