@@ -31,6 +31,15 @@ def vectors(count, width=6, seed=0):
     return x.astype(np.float32), kept, secret
 
 
+def crowds(count, seed=0):
+    """Both labels show beyond doubt, and they agree in 80% of the records."""
+    rng = np.random.default_rng(seed)
+    kept = rng.integers(2, size=count)
+    secret = kept ^ (rng.random(count) < 0.2)
+    x = rng.normal(size=(count, 4)) + 9 * np.column_stack([kept, secret, 0 * kept, 0 * kept])
+    return x.astype(np.float32), kept, secret
+
+
 def pictures(count, side=16, seed=0):
     """The task is whether the top is brighter than the bottom, and the secret is a red tint."""
     rng = np.random.default_rng(seed)

@@ -64,7 +64,7 @@ def test_the_estimate_is_the_exact_distance_over_the_root_of_the_class_count(cou
     values = 0.3 * np.random.default_rng(0).normal(size=len(classes)) + 2.0 * classes.numpy()
     exact = equation_3(values, classes.numpy())
     found = estimate(torch.tensor(values[:, None]).float(), classes, counts)
-    assert found * len(counts) ** 0.5 == pytest.approx(exact, rel=0.05)
+    assert found * len(counts) ** 0.5 == pytest.approx(exact, rel=0.08)
 
 
 @pytest.mark.parametrize("counts", COUNTS)

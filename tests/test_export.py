@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from samples import people, pictures, vectors
+from samples import crowds, people, pictures, vectors
 from torch import nn
 
 from privatizer import InputError, Privatizer, PrivatizerError, fitting
@@ -95,6 +95,15 @@ def test_every_method_exports(method, exported, tmp_path, monkeypatch):
         onnx.checker.check_model(proto, full_check=True)
         assert proto.ir_version <= 9
         assert not [node for node in proto.graph.node if node.op_type.startswith("Random")]
+
+
+def test_a_dithered_code_is_the_same_on_the_device(tmp_path):
+    x, kept, secret = crowds(4000)
+    model = Privatizer(max_leak=0.1, accept_leak=1).fit(x, kept, sensitive_features=secret)
+    assert model.model_.networks.encoder.waves.numel()
+    fresh = crowds(10_000, seed=1)[0]
+    sent = execute(model.export(tmp_path / "m.onnx")[0], {"records": fresh})["release"]
+    assert (sent == model.transform(fresh)).all(1).mean() > 0.998
 
 
 def test_a_same_space_table_comes_out_as_named_columns(exported):
@@ -215,6 +224,7 @@ def test_both_files_are_written_or_neither(exported, tmp_path, monkeypatch):
 
 def test_the_command_refuses_a_model_that_did_not_pass_until_its_leak_is_accepted(run, tmp_path):
     x, _, secret = vectors(150)
+    x[:, 1] = x[:, 0]  # nothing to read, and too few records to prove it
     Privatizer(retain=1, epochs=1).fit(x, sensitive_features=secret).save(tmp_path / "model")
     command = "export", tmp_path / "model", "-o", tmp_path / "m.onnx"
     for accepted in ([], ["--accept-leak", 0.01]):

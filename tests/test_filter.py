@@ -18,17 +18,17 @@ from privatizer.theory import contingency_table, mutual_information
 from privatizer.training.loop import Trainer
 
 
-def vectors(count, seed=0):
+def vectors(count, seed=0, untied=0.15):
     """The first number shows the kept label, and the second a hidden one that is tied to it."""
     rng = np.random.default_rng(seed)
     kept = rng.integers(2, size=count)
-    hidden = kept ^ (rng.random(count) < 0.15)
+    hidden = kept ^ (rng.random(count) < untied)
     x = np.column_stack([3 * kept, 3 * hidden, 0 * kept]) + rng.normal(size=(count, 3))
     return x.astype(np.float32), kept, hidden
 
 
 def table(count, seed=0):
-    x, kept, hidden = vectors(count, seed)
+    x, kept, hidden = vectors(count, seed, untied=0.3)
     return pl.DataFrame({
         "score": x[:, 0],
         "hours": (10 * x[:, 2] + 40).round().astype(int),
@@ -88,11 +88,11 @@ def test_a_table_meets_its_budget_and_suits_an_unchanged_service(fitted):
 
     assert leak(fresh) > 0.4
     assert leak(release) < 0.15
-    assert figures["sex: I(S;Y) on held-out records, nats"] == pytest.approx(0.1, abs=0.05)
+    assert 0.02 < figures["sex: I(S;Y) on held-out records, nats"] < 0.15  # ± 0.017 on 750 rows
     accuracy = ((release["score"] > 1.5) == (fresh["paid"] == "yes")).mean()
-    assert accuracy > 0.62  # the two labels are tied, so hiding one costs much of the other
+    assert accuracy > 0.8
     assert figures["paid: accuracy of the fixed classifier"] == pytest.approx(accuracy, abs=0.06)
-    assert figures["paid: accuracy of the retrained classifier"] > 0.75
+    assert figures["paid: accuracy of the retrained classifier"] > 0.8
     assert list(model.evidence_.hide["sex"].repeated) == [4, 16]
 
 
@@ -211,6 +211,17 @@ def test_the_penalty_is_the_squared_excess_and_skips_unknown_classes():
     excess = mutual_information([[4, 1], [1, 4]]) - 0.05
     assert Budget(np.log([0.5, 0.5]), 0.05)(*given) == pytest.approx(excess**2, rel=1e-4)
     assert Budget(np.log([0.5, 0.5]), 0.2)(*given) == 0
+
+
+def test_a_round_that_never_reached_its_target_does_not_push_the_next_past_k():
+    logits, classes = torch.tensor([[30.0, 0], [0, 30]]), torch.arange(2)
+    far, near = (Budget(np.log([0.5, 0.5]), nats, stride=0.03) for nats in (0.1, 0.68))
+    for budget, nats in ((far, 0.1), (near, 0.68)):
+        for _ in range(100):
+            budget(logits, classes, torch.ones(2))
+        budget.correct(np.log(2) - nats)
+    assert far.target.item() == pytest.approx(0.1 - 0.03, abs=1e-3)
+    assert near.target.item() == pytest.approx(0.68 - (np.log(2) - 0.68), abs=1e-3)
 
 
 def test_an_adversary_that_is_sure_still_gives_a_gradient_and_a_far_budget_a_bounded_one():

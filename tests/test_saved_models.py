@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import people, pictures, vectors
+from samples import crowds, people, pictures, vectors
 
 from privatizer import Privatizer
 from privatizer.data.sources import open_source
@@ -39,6 +39,7 @@ RECIPES = {
     "code-table": (table, "code", {"retain": 1, "max_leak": 0.1}),
     "code-same-space": (table, "code", {"same_space": True, "max_leak": 0.1}),
     "code-vectors": (lambda: vectors(600), "code", {}),
+    "code-dithered": (lambda: crowds(4000), "code", {"max_leak": 0.1}),
     "code-sequences": (sequences, "code", {"epochs": 4}),
     "code-images": (images, "code", {"epochs": 6, "image_size": 16}),
     "code-detailed-images": (images, "code", {"epochs": 6, "image_size": 33}),

@@ -57,8 +57,10 @@ class Code(Method):
         search.task = task
         with hardware.one_blas_thread():
             chosen = search.best(task.settings.max_leak)
-        weight, bias = search.quantiser.head(chosen.book)
-        coder.weight, coder.bias = weight.to(task.trainer.device), bias.to(task.trainer.device)
+        coder.weight, coder.bias, coder.waves = (
+            part.to(task.trainer.device)
+            for part in (*search.quantiser.head(chosen.book), chosen.book.waves)
+        )
         scores = _scores(search.quantiser, chosen, task)
         if task.settings.same_space:
             networks.table = synthetic_records(coder, search.quantiser, chosen, scores, task)

@@ -156,8 +156,7 @@ def _rounds(
         if abs(leaked - nats) <= max(TOLERANCE * nats, worst.error):
             break
         for budget, score in zip(game.budgets, hidden, strict=True):
-            budget.target += nats - score.nats.value
-            budget.stride *= 3 if score.nats.value > nats else 1
+            budget.correct(score.nats.value - nats)
     return rounds
 
 

@@ -42,11 +42,13 @@ class Budget(nn.Module):
     prior: Tensor
     trust: Tensor
     target: Tensor
+    seen: Tensor
+    """A running mean of the leak that the adversary reads."""
 
     def __init__(self, prior: np.ndarray, nats: float, stride: float = math.inf) -> None:
         super().__init__()
         self.stride = stride
-        for name, value in (("prior", prior), ("trust", 1), ("target", nats)):
+        for name, value in (("prior", prior), ("trust", 1), ("target", nats), ("seen", 0)):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float32))
 
     def forward(self, logits: Tensor, classes: Tensor, weights: Tensor) -> Tensor:
@@ -60,6 +62,7 @@ class Budget(nn.Module):
         weights = weights / weights.sum().clamp(min=1e-6)
         posterior = (self.prior + self.trust * (logits - self.prior)).log_softmax(1)
         leaked = divergence(posterior.detach(), self.prior[None]) @ weights
+        self.seen.lerp_(leaked, 0.1)
         truth = classes.clamp(min=0)[:, None]
         others = posterior.scatter(1, truth, -torch.inf).logsumexp(1)
         odds = posterior.gather(1, truth)[:, 0] - others
@@ -67,6 +70,11 @@ class Budget(nn.Module):
         read = odds @ (weights * (doubt + (LEAST_DOUBT - doubt @ weights).relu()))
         target = self.target.maximum(leaked - self.stride)
         return (leaked + (read - read.detach()) - target).relu().square()
+
+    def correct(self, miss: float) -> None:
+        """Move the target that was in force, given by how much a fresh classifier exceeds k."""
+        self.target.copy_(self.target.maximum(self.seen - self.stride) - miss)
+        self.stride *= 3 if miss > 0 else 1
 
 
 class Game:

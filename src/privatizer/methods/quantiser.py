@@ -13,9 +13,17 @@ import torch
 from scipy.optimize import minimize
 from torch import Tensor
 
+from privatizer.networks.coder import dither
+
 DECISION_WEIGHT = 5.0
 """The cost of a wrong decision, beside the log-loss that makes the scores graded."""
 HOTTEST, COLDEST = 0.1, 0.006
+FREQUENCY = 5.0
+TIE, MOST_TIES = 2e-5, 0.002
+"""A device's rounding may reorder costs this close, so few records may have them."""
+MOST_EVALUATIONS = 100
+ROUGH, FINE = 0.01, 0.001
+"""How far the shares may lie from the optimum's while the codes still move, and at the end."""
 FEWEST_MEMBERS = 20
 """No code may describe fewer training records than this."""
 
@@ -54,19 +62,25 @@ class Codebook:
     """K × components."""
     prices: Tensor
     """K × hidden classes."""
+    waves: Tensor
+    """K × (kept + hidden classes): the frequencies of the dither. K × 0 if there is none."""
 
     def __len__(self) -> int:
         return len(self.kept)
 
     def select(self, codes: Tensor) -> "Codebook":
-        return Codebook(self.kept[codes], self.content[codes], self.prices[codes])
+        return Codebook(
+            self.kept[codes], self.content[codes], self.prices[codes], self.waves[codes]
+        )
 
 
 class Quantiser:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.wanted = torch.cat([problem.kept, problem.content])
+        self.estimates = torch.cat([problem.kept, problem.hidden])
         self.ratios = problem.hidden / problem.prior[:, None] - 1
+        self.weighted = (self.ratios * problem.weights).T.contiguous()
 
     def start(self, size: int, penalty: float) -> Codebook:
         """A codebook from scratch: k-means++ on what the secret does not explain, then cooling."""
@@ -96,7 +110,7 @@ class Quantiser:
     def settle(self, book: Codebook) -> tuple[Codebook, Tensor]:
         """Drop codes with too few members. Returns the rest, and each record's code."""
         while True:
-            codes = (self._costs(book) + book.prices @ self.ratios).T.contiguous().argmin(1)
+            codes = _cheapest(self._costs(book) + book.prices @ self.ratios)
             pairs = (self.problem.groups * len(book) + codes).unique()
             members = torch.bincount(pairs % len(book), minlength=len(book))
             if members.min() >= FEWEST_MEMBERS or len(book) == 1:
@@ -119,15 +133,37 @@ class Quantiser:
         return (torch.arange(size)[:, None] == codes).float()
 
     def _cool(self, book: Codebook, penalty: float, heats: np.ndarray, revive: int) -> Codebook:
-        for i, heat in enumerate(heats.tolist()):
-            costs = self._costs(book)
-            prices, shares = self._prices(costs, book.prices, penalty, heat)
-            if i == len(heats) - 1:
-                break
+        for i, heat in enumerate(heats[:-1].tolist()):
+            prices, shares = self._prices(self._costs(book), book.prices, penalty, heat, ROUGH)
             book = self._centred(shares, prices)
             if i < revive:
                 book = self._revived(book, shares)
-        return replace(book, prices=prices)
+        return self._hardened(book, penalty, float(heats[-1]))
+
+    def _hardened(self, book: Codebook, penalty: float, heat: float) -> Codebook:
+        """The last prices, under which hard assignments should overlap as well as soft ones.
+
+        Where the estimates are nearly certain, many records are almost alike. Soft shares split
+        such a crowd between codes, and a hard rule moves it whole. A dither then splits it.
+        """
+        found: list[tuple[float, Codebook]] = []
+        for step in range(3):
+            if step == 1:
+                waves = torch.randn(len(book), len(self.estimates)) / len(self.estimates) ** 0.5
+                book = replace(book, waves=FREQUENCY * waves)
+            costs = self._costs(book)
+            prices, soft = self._prices(costs, book.prices, penalty, heat / 3**step, FINE)
+            book, priced = replace(book, prices=prices), costs + prices @ self.ratios
+            tied = (priced < priced.amin(0) + TIE).sum(0) > 1
+            mismatch = self._size(self.indicators(_cheapest(priced), len(book)) @ self.weighted)
+            found.append((mismatch + (tied.float().mean().item() > MOST_TIES), book))
+            if found[-1][0] <= self._size(soft @ self.weighted) + FINE:
+                break
+        return min(found, key=lambda pair: pair[0])[1]
+
+    def _size(self, mismatch: Tensor) -> float:
+        """Of K × hidden classes differences between shares, on the scale of a leak."""
+        return float((mismatch.abs() @ self.problem.importance).sum()) / 2
 
     def _cost_map(self, book: Codebook) -> tuple[Tensor, Tensor]:
         """Costs are slope @ [kept, content] + offset, up to a term that no code changes."""
@@ -141,13 +177,14 @@ class Quantiser:
 
     def _costs(self, book: Codebook) -> Tensor:
         slope, offset = self._cost_map(book)
-        return torch.addmm(offset[:, None], slope, self.wanted)
+        costs = torch.addmm(offset[:, None], slope, self.wanted)
+        return costs + dither(book.waves, self.estimates) if book.waves.numel() else costs
 
     def _centred(self, shares: Tensor, prices: Tensor) -> Codebook:
         mass = shares * self.problem.weights + 1e-14
         means = mass @ self.wanted.T / mass.sum(1, keepdim=True)
         kept, content = means.split([len(self.problem.kept), len(self.problem.content)], 1)
-        return Codebook(kept, content, prices)
+        return Codebook(kept, content, prices, torch.zeros(len(kept), 0))
 
     def _revived(self, book: Codebook, shares: Tensor) -> Codebook:
         """Each starved code takes over half of one of the most varied codes."""
@@ -168,11 +205,10 @@ class Quantiser:
         return self._centred(shares, prices)
 
     def _prices(
-        self, costs: Tensor, prices: Tensor, penalty: float, heat: float
+        self, costs: Tensor, prices: Tensor, penalty: float, heat: float, tolerance: float
     ) -> tuple[Tensor, Tensor]:
         """Improve the prices by L-BFGS on the dual. Returns them, and the K × N soft shares."""
-        weights, importance = self.problem.weights, self.problem.importance
-        weighted = (self.ratios * weights).T.contiguous()
+        weights, importance, weighted = self.problem.weights, self.problem.importance, self.weighted
         logits = (costs.amin(0) - costs) / heat
 
         def assign(prices: Tensor) -> tuple[Tensor, float]:
@@ -191,13 +227,19 @@ class Quantiser:
         def dual(step: np.ndarray) -> tuple[float, np.ndarray]:
             trial = prices + scale * torch.from_numpy(step).float().view_as(prices)
             shares, value = assign(trial)
-            gradient = scale * (ridge * trial - shares @ weighted)
+            residual = ridge * trial - shares @ weighted
             value += float((ridge * trial.square()).sum()) / 2
+            # L-BFGS stops at a zero gradient. Its own tolerance would depend on `scale`.
+            gradient = scale * residual * (self._size(residual) > tolerance)
             return value, gradient.double().numpy().ravel()
 
-        options = {"maxfun": 8, "maxiter": 6, "gtol": 2e-4, "ftol": 0}
+        options = {"maxfun": MOST_EVALUATIONS, "gtol": 0, "ftol": 0}
         step = minimize(
             dual, np.zeros(prices.numel()), jac=True, method="L-BFGS-B", options=options
         )
         prices = prices + scale * torch.from_numpy(step.x).float().view_as(prices)
         return prices, assign(prices)[0]
+
+
+def _cheapest(costs: Tensor) -> Tensor:
+    return costs.T.contiguous().argmin(1)

@@ -11,15 +11,19 @@ from privatizer.methods.base import Task
 from privatizer.methods.quantiser import FEWEST_MEMBERS, Codebook, Quantiser
 
 MOST_CODES = 256
-STRONGEST, WEAKEST, STRIDE = 64.0, 0.01, 4.0
+STRONGEST, MODERATE, WEAKEST, STRIDE = 64.0, 4.0, 0.01, 4.0
 REFINEMENTS = 3
 DRAWS = 500
 TOLERANCE = 0.002
 """Where the budget is out of reach, utility is not spent on a smaller gain than this."""
+SAME_LOSS = 0.005
+"""Nor is privacy spent on a smaller gain than this, which is a tenth of a point of accuracy."""
 
 
 @dataclass(frozen=True)
 class Candidate:
+    size: int
+    """The codes that were asked for. Those with too few members have been dropped."""
     book: Codebook
     codes: Tensor
     penalty: float
@@ -37,15 +41,20 @@ class Search:
 
     def best(self, budget: float) -> Candidate:
         """If no codebook should certify, the one that comes closest without being useless."""
-        sizes = self._sizes(budget)
+        sizes, found = self._sizes(budget), []
         with progress.bar("Choosing the codes", len(sizes)) as advance:
-            found = []
             for size in sizes:
-                found.append(self._weakest_penalty(size, budget))
+                found += self._candidates(size, budget)
                 advance(1)
-        if passing := [candidate for candidate in found if candidate.leak <= budget]:
-            return min(passing, key=lambda candidate: candidate.loss)
-        return min(found, key=lambda candidate: (len(candidate.book) == 1, candidate.leak))
+        if self.task.settings.retain and all(c.leak > budget for c in found):
+            found += self._candidates(max(2, sizes[0] // 2), budget)
+        if all(c.leak > budget for c in found):
+            closest = min(found, key=lambda candidate: (len(candidate.book) == 1, candidate.leak))
+            budget = closest.leak + TOLERANCE
+            found = [closest, *self._candidates(closest.size, budget)]
+        found = [c for c in found if c.leak <= budget]
+        enough = min(c.loss for c in found) + SAME_LOSS
+        return min((c for c in found if c.loss <= enough), key=lambda c: (len(c.book), c.leak))
 
     def _sizes(self, budget: float) -> list[int]:
         """Sizes worth trying: no more codes than the held-out records could certify."""
@@ -62,18 +71,24 @@ class Search:
             wanted = [min(outcomes, most / 2), *(outcomes * f for f in (1, 1.5, 2, 4))]
         return sorted({max(2, min(int(size), most)) for size in wanted})
 
-    def _weakest_penalty(self, size: int, budget: float) -> Candidate:
-        """Weaken λ while the budget should hold, then bisect."""
-        good = self._try(size, STRONGEST, None)
-        budget = max(budget, good.leak + TOLERANCE) if good.leak > budget else budget
-        stride = STRIDE
-        while good.penalty > WEAKEST and stride > STRIDE ** (0.5**REFINEMENTS) * 0.99:
-            weaker = self._try(size, good.penalty / stride, good.book)
-            if weaker.leak <= budget:
-                good = weaker
-            if weaker.leak > budget or stride < STRIDE:
-                stride **= 0.5
-        return good
+    def _candidates(self, size: int, budget: float) -> list[Candidate]:
+        """Stride towards the λ at which the budget just holds, then bisect.
+
+        A strong first λ would merge classes of the task. Content costs more, and needs one.
+        """
+        path = [self._try(size, STRONGEST if self.task.settings.retain else MODERATE, None)]
+        within = path[0].leak <= budget
+        while (path[-1].leak <= budget) == within:
+            penalty = path[-1].penalty * (1 / STRIDE if within else STRIDE)
+            if not WEAKEST <= penalty <= STRONGEST:
+                return path
+            path.append(self._try(size, penalty, path[-1].book))
+        good, stride = path[-2 if within else -1], STRIDE
+        for _ in range(REFINEMENTS):
+            stride **= 0.5
+            path.append(self._try(size, good.penalty / stride, good.book))
+            good = path[-1] if path[-1].leak <= budget else good
+        return path
 
     def _try(self, size: int, penalty: float, near: Codebook | None) -> Candidate:
         # Where no proof is possible, the forecast depends on the budget.
@@ -83,7 +98,7 @@ class Search:
             book = quantiser.adjust(near, penalty) if near else quantiser.start(size, penalty)
             book, codes = quantiser.settle(book)
             loss, leak = quantiser.loss(codes, len(book)), self._leak(codes, len(book))
-            self._tried[key] = Candidate(book, codes, penalty, loss, leak)
+            self._tried[key] = Candidate(size, book, codes, penalty, loss, leak)
         return self._tried[key]
 
     def _leak_of_even_shares(self, size: int) -> float:

@@ -79,8 +79,9 @@ class Model:
         sizes = self.blueprint.kept_sizes
         if not sizes:
             return []
-        found = evaluate(lambda x: probabilities(self.networks.service(x), sizes), release)
-        return [block.numpy() for block in found.split(sizes, 1)]
+        # In float32, the last digit would depend on a record's place in the batch.
+        found = probabilities(evaluate(self.networks.service, release).double(), sizes)
+        return [block.numpy() for block in found.float().split(sizes, 1)]
 
     def read_release(self, records: Records, start: int = 0) -> np.ndarray:
         """A release as `apply` wrote it, back as the array that `serve` takes."""

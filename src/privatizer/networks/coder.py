@@ -9,6 +9,8 @@ from privatizer.networks.backbones import Backbone
 from privatizer.networks.blocks import Encoder, probabilities
 from privatizer.networks.features import Features
 
+DITHER = 0.03
+
 
 class Estimator(nn.Module):
     """Calibrated class probabilities of several attributes, side by side."""
@@ -45,16 +47,18 @@ class Content(nn.Module):
 
 
 class Coder(Encoder):
-    """Gives each record the code with the highest score. Scores are linear in the estimates."""
+    """Gives each record the code that scores highest: linear in the estimates, less any dither."""
 
     weight: Tensor
     bias: Tensor
+    waves: Tensor
 
     def __init__(self, estimator: Estimator, content: Content | None) -> None:
         super().__init__()
         self.estimator, self.content = estimator, content
         self.register_buffer("weight", torch.zeros(1, 1))
         self.register_buffer("bias", torch.zeros(1))
+        self.register_buffer("waves", torch.zeros(1, 0))
 
     def estimates(self, x: Tensor, augment: bool = False) -> Tensor:
         """N × (kept classes + hidden classes + content)."""
@@ -63,7 +67,11 @@ class Coder(Encoder):
 
     def scores(self, x: Tensor) -> Tensor:
         """N × codes."""
-        return torch.addmm(self.bias, self.estimates(x), self.weight)
+        estimates = self.estimates(x)
+        scores = torch.addmm(self.bias, estimates, self.weight)
+        if classes := self.waves.shape[1]:
+            return scores - dither(self.waves, estimates[:, :classes].T).T
+        return scores
 
     def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
         return self.scores(x).argmax(1)
@@ -91,6 +99,11 @@ class NearestRow(nn.Module):
     def forward(self, release: Tensor) -> Tensor:
         x = (_flat(release) - self.mean) / self.spread
         return self.logits[(2 * x @ self.rows.T - self.rows.square().sum(1)).argmax(1)]
+
+
+def dither(waves: Tensor, probabilities: Tensor) -> Tensor:
+    """Codes × N small costs, which tell apart records whose classes × N estimates nearly agree."""
+    return DITHER * (waves @ probabilities.clamp(min=1e-12).log()).sin()
 
 
 def _flat(release: Tensor) -> Tensor:
