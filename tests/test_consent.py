@@ -22,11 +22,11 @@ def test_the_listed_are_recognised_and_the_rest_are_certified_hidden(run, tmp_pa
     model, fresh = Privatizer.load(tmp_path / "m"), people(1000, seed=1)
     hidden, kept = model.evidence_.hide["person"], model.evidence_.keep["consenting person"]
     assert hidden.guess == pytest.approx(1 / 3)
-    assert hidden.certified < 0.44 and hidden.raw.value > 0.95
-    assert kept.guess == pytest.approx(0.6, abs=0.03) and kept.accuracy > 0.94
+    assert hidden.certified < 0.38 and hidden.raw.value > 0.95
+    assert kept.guess == pytest.approx(0.6, abs=0.03) and kept.accuracy > 0.99
     # `fresh` names everyone, so the breach check sees the listed too, and must let them pass.
     expected = [p if p in ("ann", "bo") else "someone else" for p in fresh["person"]]
-    assert np.mean(model.predict(fresh) == expected) > 0.94
+    assert np.mean(model.predict(fresh) == expected) > 0.99
 
 
 def test_numbers_name_people_and_a_gap_is_nobody():

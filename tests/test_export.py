@@ -106,6 +106,13 @@ def test_a_dithered_code_is_the_same_on_the_device(tmp_path):
     assert (sent == model.transform(fresh)).all(1).mean() > 0.998
 
 
+def test_consent_is_the_same_on_the_device(tmp_path):
+    model = Privatizer.load(Path(__file__).parent / "fixtures/format-1/code-consent", accept_leak=1)
+    fresh = vectors(2000, seed=1)[0]
+    sent = execute(model.export(tmp_path / "m.onnx")[0], {"records": fresh})["release"]
+    assert (sent == model.transform(fresh)).all(1).mean() > 0.998
+
+
 def test_a_same_space_table_comes_out_as_named_columns(exported):
     model, privatizer, service = exported
     fresh = staff(400, seed=1)

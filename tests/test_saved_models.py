@@ -25,6 +25,11 @@ def table():
     return frame, frame["hired"], frame["sex"]
 
 
+def four_people():
+    x, kept, secret = vectors(1000)
+    return x, kept, 2 * secret + (x[:, 2] > 0)
+
+
 def sequences():
     x, kept, secret = vectors(300, width=16)
     return x.reshape(-1, 2, 8) + 2 * kept[:, None, None], kept, secret
@@ -40,6 +45,7 @@ RECIPES = {
     "code-same-space": (table, "code", {"same_space": True, "max_leak": 0.1}),
     "code-vectors": (lambda: vectors(600), "code", {}),
     "code-dithered": (lambda: crowds(4000), "code", {"max_leak": 0.1}),
+    "code-consent": (four_people, "code", {"consent": [0], "max_leak": 0.2}),
     "code-sequences": (sequences, "code", {"epochs": 4}),
     "code-images": (images, "code", {"epochs": 6, "image_size": 16}),
     "code-detailed-images": (images, "code", {"epochs": 6, "image_size": 33}),

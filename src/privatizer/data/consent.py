@@ -11,6 +11,10 @@ from privatizer.errors import InputError
 SOMEONE_ELSE = "someone else"
 
 
+def kept_name(hidden: str) -> str:
+    return f"consenting {hidden}"
+
+
 def split_identity(column: pl.Series, consent: Sequence[str | int]) -> tuple[pl.Series, pl.Series]:
     """A column of people as one to keep and one to hide.
 
@@ -33,5 +37,5 @@ def split_identity(column: pl.Series, consent: Sequence[str | int]) -> tuple[pl.
             "List fewer, or add records of others."
         )
     shown = [name if listed[i] else SOMEONE_ELSE for i, name in enumerate(names)]
-    kept = pl.Series(f"consenting {column.name}", [*shown, None]).gather(people)
+    kept = pl.Series(kept_name(column.name), [*shown, None]).gather(people)
     return kept, column.clone().scatter(np.flatnonzero(listed[people]), None)

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from privatizer.data.attributes import Attribute
 from privatizer.data.columns import TableSpec
+from privatizer.data.consent import SOMEONE_ELSE, kept_name
 from privatizer.methods.base import Blueprint, Figure, Method, Networks, Task
 from privatizer.methods.estimation import build_estimator, train_estimator
 from privatizer.methods.penalties import class_counts
 from privatizer.methods.quantiser import Problem, Quantiser
 from privatizer.methods.search import Candidate, Search
 from privatizer.methods.synthesis import synthetic_records
-from privatizer.networks.coder import Coder, Content, NearestRow
+from privatizer.networks.coder import Coder, Content, Gate, NearestRow
 from privatizer.networks.features import OneHot
 from privatizer.training import hardware
 from privatizer.training.loop import evaluate
@@ -41,7 +42,7 @@ class Code(Method):
     def build(self, blueprint: Blueprint, module: nn.Module | None) -> Networks:
         sizes = blueprint.kept_sizes + blueprint.hidden_sizes
         content = Content(blueprint.features()) if blueprint.settings.retain else None
-        coder = Coder(build_estimator(blueprint, sizes, module), content)
+        coder = Coder(build_estimator(blueprint, sizes, module), content, _gate(blueprint))
         return Networks(coder, NearestRow(), table=torch.zeros(1))
 
     def train(self, networks: Networks, task: Task) -> Sequence[Figure]:
@@ -74,6 +75,16 @@ class Code(Method):
 
     def unfiltered(self, networks: Networks) -> nn.Module:
         return networks.get_submodule("encoder.estimator")
+
+
+def _gate(blueprint: Blueprint) -> Gate | None:
+    """Under consent, only the records of someone else have a hidden identity to balance."""
+    people = blueprint.hidden[0].name
+    classes = [(a.name, name) for a in blueprint.kept for name in a.classes]
+    if (others := (kept_name(people), SOMEONE_ELSE)) not in classes:
+        return None
+    gated = [people in a.columns for a in blueprint.hidden for _ in a.classes]
+    return Gate(classes.index(others), [False] * len(classes) + gated)
 
 
 def _evened(task: Task) -> Task:
@@ -133,7 +144,10 @@ def _problem(coder: Coder, task: Task) -> Problem:
     if task.settings.retain or task.settings.same_space:  # then a code describes its members
         groups = np.concatenate([task.groups[: len(train)], task.groups[len(task.train) :]])
     weights /= weights.sum()
-    return Problem(kept, hidden, content, weights, costs, importance, noise, torch.tensor(groups))
+    sizes = blueprint.hidden_sizes
+    return Problem(
+        kept, hidden, sizes, content, weights, costs, importance, noise, torch.tensor(groups)
+    )
 
 
 def _decision_costs(attribute: Attribute) -> Tensor:

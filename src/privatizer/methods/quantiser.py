@@ -35,7 +35,8 @@ class Problem:
     kept: Tensor
     """Kept classes × N probabilities."""
     hidden: Tensor
-    """Hidden classes × N probabilities."""
+    """Hidden classes × N probabilities. An attribute's sum to 0 where a record has no secret."""
+    hidden_sizes: list[int]
     content: Tensor
     """Components × N, scaled so that squared distance is a cost."""
     weights: Tensor
@@ -79,7 +80,11 @@ class Quantiser:
         self.problem = problem
         self.wanted = torch.cat([problem.kept, problem.content])
         self.estimates = torch.cat([problem.kept, problem.hidden])
-        self.ratios = problem.hidden / problem.prior[:, None] - 1
+        blocks = problem.prior.split(problem.hidden_sizes)
+        anyone = torch.block_diag(*(torch.ones(len(b), len(b)) / b.sum() for b in blocks))
+        self.contrasts = torch.diag(1 / problem.prior) - anyone
+        self.ratios = self.contrasts @ problem.hidden
+        """p(s|x) / p(s) − 1: a record's part in a class's shares, less its part in everyone's."""
         self.weighted = (self.ratios * problem.weights).T.contiguous()
 
     def start(self, size: int, penalty: float) -> Codebook:
@@ -104,8 +109,8 @@ class Quantiser:
         """The weight and bias that score codes from [kept, hidden, content] estimates."""
         slope, offset = self._cost_map(book)
         kept, content = slope.split([len(self.problem.kept), len(self.problem.content)], 1)
-        weight = torch.cat([kept, book.prices / self.problem.prior, content], 1)
-        return -weight.T.contiguous(), book.prices.sum(1) - offset
+        weight = torch.cat([kept, book.prices @ self.contrasts, content], 1)
+        return -weight.T.contiguous(), -offset
 
     def settle(self, book: Codebook) -> tuple[Codebook, Tensor]:
         """Drop codes with too few members. Returns the rest, and each record's code."""
@@ -126,7 +131,8 @@ class Quantiser:
 
     def class_shares(self, codes: Tensor, size: int) -> Tensor:
         """Hidden classes × K: the estimated share of each class that gets each code."""
-        return ((self.ratios + 1) * self.problem.weights) @ self.indicators(codes, size).T
+        mass = self.problem.hidden * self.problem.weights
+        return mass @ self.indicators(codes, size).T / self.problem.prior[:, None]
 
     @staticmethod
     def indicators(codes: Tensor, size: int) -> Tensor:

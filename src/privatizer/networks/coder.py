@@ -46,6 +46,20 @@ class Content(nn.Module):
         return self.features(x).flatten(1).clamp(-2.5, 2.5)
 
 
+class Gate(nn.Module):
+    """Multiplies the `gated` estimates by the one at `condition`, which makes them joint ones."""
+
+    gated: Tensor
+
+    def __init__(self, condition: int, gated: Sequence[bool]) -> None:
+        super().__init__()
+        self.condition = condition
+        self.register_buffer("gated", torch.tensor(gated), persistent=False)
+
+    def forward(self, estimates: Tensor) -> Tensor:
+        return torch.where(self.gated, estimates * estimates[:, self.condition, None], estimates)
+
+
 class Coder(Encoder):
     """Gives each record the code that scores highest: linear in the estimates, less any dither."""
 
@@ -53,9 +67,9 @@ class Coder(Encoder):
     bias: Tensor
     waves: Tensor
 
-    def __init__(self, estimator: Estimator, content: Content | None) -> None:
+    def __init__(self, estimator: Estimator, content: Content | None, gate: Gate | None) -> None:
         super().__init__()
-        self.estimator, self.content = estimator, content
+        self.estimator, self.content, self.gate = estimator, content, gate
         self.register_buffer("weight", torch.zeros(1, 1))
         self.register_buffer("bias", torch.zeros(1))
         self.register_buffer("waves", torch.zeros(1, 0))
@@ -63,6 +77,8 @@ class Coder(Encoder):
     def estimates(self, x: Tensor, augment: bool = False) -> Tensor:
         """N × (kept classes + hidden classes + content)."""
         estimated = self.estimator(x, augment)
+        if self.gate:
+            estimated = self.gate(estimated)
         return estimated if self.content is None else torch.cat([estimated, self.content(x)], 1)
 
     def scores(self, x: Tensor) -> Tensor:
