@@ -8,6 +8,7 @@ import torch
 from samples import crowds, people, pictures, vectors
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from torch import nn
 
 from privatizer import InputError, Privatizer, RefusedError, audit
@@ -70,6 +71,19 @@ def test_it_splits_crowds_whose_estimates_are_certain():
     assert audit(release, sensitive_features=secret).hide["sensitive_feature"].attack < 0.6
     assert np.mean(model.predict(x) == kept) > 0.72
     assert np.array_equal(release[:40], np.vstack([model.transform(row[None]) for row in x[:40]]))
+
+
+def test_a_rare_label_keeps_its_ranking():
+    def draw(count, seed):
+        x, _, secret = vectors(count, seed=seed)
+        risk = 1 / (1 + np.exp(5.3 - x[:, 2]))
+        return x, np.random.default_rng(seed + 9).random(count) < risk, secret
+
+    x, rare, secret = draw(30_000, 0)
+    model = Privatizer(accept_leak=CHANCE_MISS).fit(x, rare, sensitive_features=secret)
+    x, rare, _ = draw(100_000, 1)
+    assert rare.mean() < 0.01
+    assert roc_auc_score(rare, model.predict_proba(x)[:, 1]) > roc_auc_score(rare, x[:, 2]) - 0.07
 
 
 def test_a_task_that_is_the_secret_is_never_both_safe_and_accurate():

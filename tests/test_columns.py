@@ -188,7 +188,7 @@ def test_a_later_batch_may_hold_only_a_new_category(spec):
 @pytest.mark.parametrize("gap", [None, "NA"])
 def test_a_column_that_lost_its_values_is_refused_like_a_missing_one(spec, name, gap):
     emptied = people().with_columns(pl.lit(gap, pl.String).alias(name))
-    with pytest.raises(InputError, match=f"'{name}' is empty in 200 rows"):
+    with pytest.raises(InputError, match=f"'{name}' has no known value in its first 200"):
         spec.encode(emptied)
     assert len(spec.encode(emptied.head(3))) == 3
     assert len(spec.encode(emptied, start=200_000)) == 200

@@ -40,10 +40,10 @@ class Column(BaseModel):
         category = self.kind == "category"
         values = (self._indices if category else self._standardised)(series, start)
         judged = not self.gaps and start == 0 and len(values) >= _LARGE_BATCH
-        if judged and (values == GAP if category else np.isnan(values)).all():
+        if judged and (values < FIRST_CATEGORY if category else np.isnan(values)).all():
             raise InputError(
-                f"Column {series.name!r} is empty in {len(values):,} rows on end, but it had no "
-                "gaps when the model was fitted. Export it with its values, or fit without it."
+                f"Column {series.name!r} has no known value in its first {len(values):,} rows. It "
+                "had no gaps in the fit: export it with its values, or fit without it."
             )
         return values
 

@@ -50,7 +50,7 @@ class Code(Method):
         assert isinstance(coder, Coder) and isinstance(service, NearestRow)
         if "search" not in task.cache:
             evened = _evened(task)
-            train_estimator(coder.estimator, evened)
+            train_estimator(coder.to(task.trainer.device).estimator, evened)
             if coder.content:
                 _fit_content(coder.content, task)
             task.cache["search"] = Search(Quantiser(_problem(coder, evened)), task)

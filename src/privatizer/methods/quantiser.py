@@ -18,6 +18,8 @@ from privatizer.networks.coder import dither
 DECISION_WEIGHT = 5.0
 """The cost of a wrong decision, beside the log-loss that makes the scores graded."""
 HOTTEST, COLDEST = 0.1, 0.006
+USUAL_STAKE, LEAST_STAKE = 0.5, 0.005
+"""Where less cost can be saved, as with a rare label, costs are scaled up to suit the heats."""
 FREQUENCY = 5.0
 TIE, MOST_TIES = 2e-5, 0.002
 """A device's rounding may reorder costs this close, so few records may have them."""
@@ -51,6 +53,20 @@ class Problem:
     """N: a code's members count once for each of these."""
 
     @property
+    def stake(self) -> float:
+        """How much less a record costs in a code of its own than in one that all share."""
+
+        def least_cost(kept: Tensor) -> Tensor:
+            blocks = kept.split([len(table) for table in self.decision_costs]) if len(kept) else ()
+            wrong = [
+                (t @ block).amin(0) for t, block in zip(self.decision_costs, blocks, strict=True)
+            ]
+            return DECISION_WEIGHT * sum(wrong) + torch.special.entr(kept).sum(0)
+
+        shared, own = least_cost(self.kept @ self.weights[:, None]), least_cost(self.kept)
+        return float(shared - own @ self.weights + self.content.square().sum(0) @ self.weights)
+
+    @property
     def prior(self) -> Tensor:
         return (self.hidden @ self.weights).clamp(min=1e-9)
 
@@ -79,6 +95,7 @@ class Quantiser:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.wanted = torch.cat([problem.kept, problem.content])
+        self.unit = min(1, max(problem.stake, LEAST_STAKE) / USUAL_STAKE)
         self.estimates = torch.cat([problem.kept, problem.hidden])
         blocks = problem.prior.split(problem.hidden_sizes)
         anyone = torch.block_diag(*(torch.ones(len(b), len(b)) / b.sum() for b in blocks))
@@ -152,7 +169,7 @@ class Quantiser:
         Where the estimates are nearly certain, many records are almost alike. Soft shares split
         such a crowd between codes, and a hard rule moves it whole. A dither then splits it.
         """
-        found: list[tuple[float, Codebook]] = []
+        plain, found = self._costs(book), []
         for step in range(3):
             if step == 1:
                 waves = torch.randn(len(book), len(self.estimates)) / len(self.estimates) ** 0.5
@@ -161,11 +178,14 @@ class Quantiser:
             prices, soft = self._prices(costs, book.prices, penalty, heat / 3**step, FINE)
             book, priced = replace(book, prices=prices), costs + prices @ self.ratios
             tied = (priced < priced.amin(0) + TIE).sum(0) > 1
-            mismatch = self._size(self.indicators(_cheapest(priced), len(book)) @ self.weighted)
-            found.append((mismatch + (tied.float().mean().item() > MOST_TIES), book))
-            if found[-1][0] <= self._size(soft @ self.weighted) + FINE:
+            fragile = tied.float().mean().item() > MOST_TIES
+            hard = self.indicators(_cheapest(priced), len(book))
+            mismatch = self._size(hard @ self.weighted)
+            cost = float((plain * hard).sum(0) @ self.problem.weights)
+            found.append((fragile, cost + 2 * penalty * mismatch, book))
+            if not fragile and mismatch <= self._size(soft @ self.weighted) + FINE:
                 break
-        return min(found, key=lambda pair: pair[0])[1]
+        return min(found, key=lambda option: option[:2])[2]
 
     def _size(self, mismatch: Tensor) -> float:
         """Of K × hidden classes differences between shares, on the scale of a leak."""
@@ -179,7 +199,8 @@ class Quantiser:
             DECISION_WEIGHT * table[(block @ table.T).argmin(1)] - block.clamp(min=1e-4).log()
             for block, table in zip(blocks, tables, strict=True)
         ]
-        return torch.cat([*kept, -2 * book.content], 1), book.content.square().sum(1)
+        slope, offset = torch.cat([*kept, -2 * book.content], 1), book.content.square().sum(1)
+        return slope / self.unit, offset / self.unit
 
     def _costs(self, book: Codebook) -> Tensor:
         slope, offset = self._cost_map(book)

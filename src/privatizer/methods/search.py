@@ -12,7 +12,7 @@ from privatizer.methods.quantiser import FEWEST_MEMBERS, Codebook, Quantiser
 
 MOST_CODES = 256
 STRONGEST, MODERATE, WEAKEST, STRIDE = 64.0, 4.0, 0.01, 4.0
-REFINEMENTS = 3
+REFINEMENTS = 4
 DRAWS = 500
 TOLERANCE = 0.002
 """Where the budget is out of reach, utility is not spent on a smaller gain than this."""

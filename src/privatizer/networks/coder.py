@@ -54,7 +54,7 @@ class Gate(nn.Module):
     def __init__(self, condition: int, gated: Sequence[bool]) -> None:
         super().__init__()
         self.condition = condition
-        self.register_buffer("gated", torch.tensor(gated), persistent=False)
+        self.register_buffer("gated", torch.tensor(gated))
 
     def forward(self, estimates: Tensor) -> Tensor:
         return torch.where(self.gated, estimates * estimates[:, self.condition, None], estimates)
